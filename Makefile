@@ -23,5 +23,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(PIP) --editable '.[atari,benchmarks,dev,export,video]'
+	$(PIP) --editable '.[atari,benchmarks,dev,export,mujoco,video]'
 	touch $@

@@ -19,7 +19,7 @@ import torch
 from timing import print_table
 
 from hca_rllib.analysis.statistics import mean_interval
-from hca_rllib.experiments.experiment import load_experiment
+from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiments.run_folder import settings_of
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.settings import EnvSettings, Settings

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from hca_envs import make_task
 from hca_rllib.analysis.exact import Solution
 from hca_rllib.analysis.oracle import Oracle
-from hca_rllib.analysis.pictures import save_picture
+from hca_rllib.analysis.plots.saving import save_picture
 from hca_rllib.analysis.statistics import mean_band
 from hca_rllib.analysis.table_episodes import TableEpisodes, TablePlayer
 from hca_rllib.credit import make_estimator

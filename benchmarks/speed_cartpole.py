@@ -10,7 +10,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from timing import interleaved, print_table
 
-from hca_rllib.experiments.embedded_ray import configure_ray, connected
+from hca_rllib.launching.embedded_ray import configure_ray, connected
 
 ENV, BATCH, EPOCHS, MINIBATCH, LR = "CartPole-v1", 2048, 4, 512, 1e-3
 

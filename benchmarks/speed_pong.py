@@ -13,7 +13,7 @@ from contextlib import nullcontext
 
 from timing import print_table
 
-from hca_rllib.experiments.embedded_ray import configure_ray, connected
+from hca_rllib.launching.embedded_ray import configure_ray, connected
 
 ENV, ENVS, BATCH, EPOCHS, MINIBATCH = "ALE/Pong-v5", 16, 2048, 4, 256
 

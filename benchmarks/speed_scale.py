@@ -5,7 +5,7 @@ import time
 import gymnasium as gym
 from timing import interleaved, print_table
 
-from hca_rllib.experiments.embedded_ray import configure_ray, connected
+from hca_rllib.launching.embedded_ray import configure_ray, connected
 
 ENVS, LENGTH = 16, 128
 

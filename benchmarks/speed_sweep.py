@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 from timing import print_table
 
-from hca_rllib.experiments.embedded_ray import configure_ray, connected
+from hca_rllib.launching.embedded_ray import configure_ray, connected
 
 ENV, ENVS = "CartPole-v1", 16
 WORK = {"train_batch_size_per_learner": 2048, "num_epochs": 4, "minibatch_size": 512, "lr": 1e-3}

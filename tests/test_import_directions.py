@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BASE = {"hca_rllib.errors", "hca_rllib.lookup", "hca_rllib.settings"}
-MATHEMATICS = BASE | {"torch", "hca_rllib.credit", "hca_rllib.networks"}
+MATHEMATICS = BASE | {"torch", "hca_rllib.credit", "hca_rllib.networks", "hca_rllib.optimization"}
 LEARNING = MATHEMATICS | {"hca_rllib.learning"}
 # Beside the standard library, each folder may import only these.
 ALLOWED = {
@@ -49,16 +49,19 @@ def test_only_the_adapters_and_the_launchers_import_ray():
         for path in package.rglob("*.py")
         if any(within(name, {"ray", "hca_rllib.rllib"}) for name in imported_by(path))
     }
-    assert users == {"__init__.py", "experiments", "rllib"}
+    assert users == {"__init__.py", "launching", "rllib"}
 
 
 @pytest.mark.parametrize(
     ("modules", "absent"),
     [
         ("hca_rllib.cli.main", {"torch", "ray", "gymnasium", "numpy"}),
-        ("hca_rllib.experiments.experiment, hca_rllib.experiments.run_folder", {"torch", "ray"}),
+        (
+            "hca_rllib.experiment_files.experiment, hca_rllib.experiments.run_folder",
+            {"torch", "ray"},
+        ),
         # Ray must be configured before it is imported.
-        ("hca_rllib.experiments.launch, hca_rllib.experiments.submit", {"ray"}),
+        ("hca_rllib.launching.launch, hca_rllib.launching.submit", {"ray"}),
     ],
 )
 def test_light_modules_stay_light(modules, absent):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from hca_rllib.experiments.naming import label
+from hca_rllib.experiment_files.naming import label
 from hca_rllib.sampling.envs import make_vector_env
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.sampling.sampler import Sampler

@@ -1,5 +1,6 @@
 """Hold back any env's rewards, without changing an episode's total."""
 
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, Literal
 
@@ -7,39 +8,83 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-Delay = int | Literal["end"]
+Delay = int | Literal["end"] | Sequence[int] | Mapping[Literal["every"], int]
 MAX_DELAY = 100_000
+_NEVER = 2**62
+
+
+def _is_steps(value: Any, least: int = 0) -> bool:
+    return (
+        isinstance(value, Integral)
+        and not isinstance(value, bool)
+        and least <= int(value) <= MAX_DELAY
+    )
 
 
 class _Ledger:
-    """What each of N episodes is owed: a ring of the last k rewards, or one running sum."""
+    """What each of N episodes is owed, in a ring with one slot for each step still to come."""
 
-    def __init__(self, num_envs: int, delay: Delay) -> None:
-        is_count = isinstance(delay, Integral) and not isinstance(delay, bool)
-        if delay != "end" and not (is_count and 0 <= delay <= MAX_DELAY):
-            raise ValueError(
-                f"delay must be 'end' or a whole number from 0 to {MAX_DELAY:,}, not {delay!r}."
-            )
-        self._until_end = delay == "end"
+    def __init__(self, num_envs: int, delay: Any) -> None:
+        self._shortest, self._longest, self._period = 0, 0, 0
+        match delay:
+            case "end":
+                self._period = _NEVER
+            case {"every": period} if len(delay) == 1 and _is_steps(period, least=1):
+                self._period = period
+            case [shortest, longest] if _is_steps(shortest) and _is_steps(longest, shortest):
+                self._shortest, self._longest = shortest, longest
+            case _ if _is_steps(delay):
+                self._shortest = self._longest = delay
+            case _:
+                raise ValueError(
+                    f"delay must be 'end', a whole number from 0 to {MAX_DELAY:,}, a range such as "
+                    f"[30, 90] or a period such as {{'every': 20}}, not {delay!r}."
+                )
+        self._owed = np.zeros((num_envs, self._longest + 1))
+        self._ages = np.zeros(num_envs, np.int64)
+        self._rows = np.arange(num_envs)
         self._slot = 0
-        self.owed = np.zeros((num_envs, 1 if delay == "end" else delay + 1))
+        self._generator = np.random.default_rng()
+
+    def reset(self, seed: int | list[int] | None, rows: Any = slice(None)) -> None:
+        self._owed[rows], self._ages[rows] = 0.0, 0
+        if seed is not None:
+            # A child stream, so that the delays are independent of the env's own draws.
+            self._generator = np.random.default_rng(seed).spawn(1)[0]
 
     def exchange(self, rewards: np.ndarray, ended: np.ndarray) -> np.ndarray:
         """Take this step's rewards and give the ones now due."""
-        self.owed[:, self._slot] += rewards
-        due = np.zeros(len(self.owed))
-        if not self._until_end:
-            self._slot = (self._slot + 1) % self.owed.shape[1]
-            due += self.owed[:, self._slot]
-            self.owed[:, self._slot] = 0.0
+        due = self._pay_periodically(rewards) if self._period else self._pay_late(rewards)
         if np.count_nonzero(ended):
-            due[ended] += self.owed[ended].sum(axis=1)
-            self.owed[ended] = 0.0
+            due[ended] += self._owed[ended].sum(axis=1)
+            self.reset(None, ended)
+        return due
+
+    def _pay_periodically(self, rewards: np.ndarray) -> np.ndarray:
+        self._ages += 1
+        self._owed[:, 0] += rewards
+        due = self._owed[:, 0] * (self._ages % self._period == 0)
+        self._owed[:, 0] -= due
+        return due
+
+    def _pay_late(self, rewards: np.ndarray) -> np.ndarray:
+        lags: Any = self._shortest
+        if self._longest > self._shortest:
+            lags = self._generator.integers(self._shortest, self._longest + 1, len(rewards))
+        slots = self._longest + 1
+        self._owed[self._rows, (self._slot + lags) % slots] += rewards
+        due = self._owed[:, self._slot].copy()
+        self._owed[:, self._slot] = 0.0
+        self._slot = (self._slot + 1) % slots
         return due
 
 
 class DelayRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
-    """Pay each reward `delay` steps late, or at the "end". A last step pays all that is owed."""
+    """Pay each reward late. An episode's last step pays all that is still owed.
+
+    `delay` is a number of steps, a range [shortest, longest] from which each reward draws its own,
+    a period {"every": steps}, or "end".
+    """
 
     def __init__(self, env: gymnasium.Env, delay: Delay) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, delay=delay)
@@ -49,7 +94,7 @@ class DelayRewards(gymnasium.Wrapper, gymnasium.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._ledger.owed[:] = 0.0
+        self._ledger.reset(seed)
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -74,7 +119,7 @@ class VectorDelayRewards(VectorWrapper):
     def reset(
         self, *, seed: int | list[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        self._ledger.owed[(options or {}).get("reset_mask", slice(None))] = 0.0
+        self._ledger.reset(seed, (options or {}).get("reset_mask", slice(None)))
         return super().reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

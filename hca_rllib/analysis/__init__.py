@@ -1,1 +1,1 @@
-"""Reports, credit maps, diagnosis, exact solutions and the papers' figures."""
+"""Exact solutions, the papers' figures, statistics and drawing."""

@@ -26,9 +26,10 @@ def diagnose(
     as_json: run_options.Json = False,
 ) -> None:
     """Measure how much an env's rewards say about its actions. Starts no Ray."""
-    from hca_rllib.analysis.diagnose import diagnosis, findings, picture
-    from hca_rllib.analysis.diagnose.request import read_request
-    from hca_rllib.analysis.pictures import check_picture_path, save_picture
+    from hca_rllib.analysis.plots import diagnosis as picture
+    from hca_rllib.analysis.plots.saving import check_picture_path, save_picture
+    from hca_rllib.tools.diagnose import diagnosis, findings
+    from hca_rllib.tools.diagnose.request import read_request
 
     check_picture_path(out)
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.

@@ -33,10 +33,10 @@ def evaluate(
     as_json: run_options.Json = False,
 ) -> None:
     """Play a trained policy and report its return. Starts no Ray."""
-    from hca_rllib.analysis.evaluate import describe_evaluation, env_to_play, evaluate
-    from hca_rllib.analysis.video import record_video
     from hca_rllib.experiments.run_folder import open_run
     from hca_rllib.policy import load_policy
+    from hca_rllib.tools.evaluate import describe_evaluation, env_to_play, evaluate
+    from hca_rllib.tools.video import record_video
 
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         trained = open_run(run)

@@ -25,10 +25,10 @@ def explain(
     as_json: run_options.Json = False,
 ) -> None:
     """Draw which actions get the credit for which rewards, beside what GAE would credit."""
-    from hca_rllib.analysis.explain.episodes import explain_run
-    from hca_rllib.analysis.explain.picture import write_picture
-    from hca_rllib.analysis.explain.words import describe, to_json
+    from hca_rllib.analysis.plots.explanation import write_picture
     from hca_rllib.experiments.run_folder import open_run
+    from hca_rllib.tools.explain.episodes import explain_run
+    from hca_rllib.tools.explain.words import describe, to_json
 
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         explanation = explain_run(open_run(run), checkpoint, episodes, max_steps, seed)

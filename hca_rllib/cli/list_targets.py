@@ -4,7 +4,7 @@ def list_targets() -> None:
     from rich.table import Column, Table
 
     import hca_envs
-    from hca_rllib.experiments.experiment import describe_examples
+    from hca_rllib.experiment_files.experiment import describe_examples
 
     tasks = {task: hca_envs.describe(task) for task in hca_envs.TASKS}
     for heading, rows in (("Task", tasks), ("Tuned example", describe_examples())):

@@ -23,6 +23,6 @@ def report(
     csv: Annotated[bool, typer.Option("--csv", help="Also write the numbers.")] = False,
 ) -> None:
     """Compare runs on one self-contained page. Works while they are still training."""
-    from hca_rllib.analysis.report.page import write_report
+    from hca_rllib.tools.report.page import write_report
 
     print(write_report(folders, out, metric, thresholds or (), png, csv))

@@ -21,8 +21,8 @@ def submit(
     ] = False,
 ) -> None:
     """Train on a Ray cluster, with the code in the current folder."""
-    from hca_rllib.experiments.experiment import load_experiment
-    from hca_rllib.experiments.submit import submit_job
+    from hca_rllib.experiment_files.experiment import load_experiment
+    from hca_rllib.launching.submit import submit_job
 
     flags = {"credit": credit, "steps": steps, "seed": seed, "seeds": seeds}
     experiment = load_experiment(target, assignments or (), **flags)

@@ -20,12 +20,12 @@ def train(
     ] = False,
 ) -> None:
     """Train one run or a sweep. The same command again resumes it."""
-    from hca_rllib.experiments.experiment import load_experiment
+    from hca_rllib.experiment_files.experiment import load_experiment
 
     flags = {"credit": credit, "steps": steps, "seed": seed, "seeds": seeds}
     experiment = load_experiment(target, assignments or (), **flags)
 
-    from hca_rllib.experiments.launch import launch, print_trials
+    from hca_rllib.launching.launch import launch, print_trials
 
     if dry_run:
         print_trials(experiment)

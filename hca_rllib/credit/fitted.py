@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from hca_rllib.credit.estimator import Estimator
-from hca_rllib.networks.flat import FlatAdam
 from hca_rllib.networks.moments import Moments
+from hca_rllib.optimization.flat_adam import FlatAdam
 
 _MINIBATCHES = 4
 _SMALLEST_MINIBATCH = 256

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from hca_rllib.credit.fitted import in_bits
 from hca_rllib.credit.recording import MIN_EPISODES, Recording
 from hca_rllib.credit.reward_lags import alarm_threshold
-from hca_rllib.networks.flat import FlatAdam
 from hca_rllib.networks.hindsight import ReturnClassifier
 from hca_rllib.networks.layers import MLP
 from hca_rllib.networks.moments import Moments
+from hca_rllib.optimization.flat_adam import FlatAdam
 
 _ROUNDS, _UPDATES_A_ROUND = 15, 80
 _MINIBATCH, _LR = 512, 1e-2

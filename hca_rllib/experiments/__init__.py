@@ -1,1 +1,1 @@
-"""Experiment files, runs, sweeps and the folders that they write."""
+"""Run storage: run folders, checkpoints and logs. Imports no Ray."""

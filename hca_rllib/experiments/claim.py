@@ -11,7 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from hca_rllib.errors import UserError
-from hca_rllib.experiments.experiment import Experiment, Trial
+from hca_rllib.experiment_files.experiment import Experiment, Trial
+from hca_rllib.experiment_files.schema import ADJUSTABLE, resolve_config
+from hca_rllib.experiment_files.yaml_input import flattened
 from hca_rllib.experiments.files import PARTIAL, write_json, writing
 from hca_rllib.experiments.periodic import every
 from hca_rllib.experiments.run_folder import (
@@ -24,9 +26,7 @@ from hca_rllib.experiments.run_folder import (
     open_run,
     read_versioned,
 )
-from hca_rllib.experiments.schema import ADJUSTABLE, resolve_config
 from hca_rllib.experiments.storage import Store
-from hca_rllib.experiments.yaml_input import flattened
 
 COMMAND_LOCK = ".command.lock"
 HEARTBEAT_S = 10.0

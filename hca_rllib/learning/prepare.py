@@ -23,14 +23,14 @@ def to_trajectories(agent: Agent, fragment: Fragment) -> Trajectories:
     starts = episode_starts(fragment)
     flat = {key: obs.flatten(0, 1) for key, obs in fragment.obs.items()}
     encoded = _encode(agent, flat).unflatten(0, starts.shape)
-    features = agent.remember(encoded, fragment.first_state, starts)
+    features = agent.unroll(encoded, fragment.first_state, starts)
     values = agent.critic(features)
 
     next_features, next_values = features[:, 1:].clone(), values[:, 1:].clone()
     ends = starts[:, 1:].nonzero(as_tuple=True)
     if len(ends[0]):
         state = features[ends][:, encoded.shape[-1] :]
-        final_features, _ = agent.remember_step(_encode(agent, fragment.final_obs), state)
+        final_features, _ = agent.unroll_step(_encode(agent, fragment.final_obs), state)
         next_features[ends], next_values[ends] = final_features, agent.critic(final_features)
 
     return Trajectories(

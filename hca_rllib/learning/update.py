@@ -12,9 +12,9 @@ from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.minibatches import Columns, minibatches
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
 from hca_rllib.networks.agent import Agent
-from hca_rllib.networks.cuda import Replayed, beside
-from hca_rllib.networks.distributed import learner_count, learner_rank, sum_over_learners
-from hca_rllib.networks.flat import FlatAdam
+from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
+from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
+from hca_rllib.optimization.flat_adam import FlatAdam
 from hca_rllib.settings import Settings, value_at
 
 _LOSSES = "policy_loss", "entropy", "value_loss"
@@ -35,7 +35,7 @@ class Updater(nn.Module):
         self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
         self.to(self.device)
         self._entropy_coeff = torch.zeros((), device=self.device)
-        self._replayed_gradient = Replayed(self._gradient, agent)
+        self._graphed_gradient = CudaGraphed(self._gradient, agent)
         agent.mix_precision(settings.mixed_precision)
 
     @property
@@ -57,7 +57,7 @@ class Updater(nn.Module):
         fragment = fragment.to(self.device)
         self.updates += 1
         with self._seeded(1 + learner_rank()):
-            self.agent.measure(fragment.obs)
+            self.agent.update_obs_stats(fragment.obs)
             batch = to_trajectories(self.agent, fragment)
             with torch.no_grad():
                 credit = self.estimator.credit(batch)
@@ -67,7 +67,7 @@ class Updater(nn.Module):
                 # Hindsight's many small kernels are launched while the GPU trains the policy.
                 credited = torch.cuda.current_stream(self.device).record_event()
                 trained = self._train(columns, rows, env_steps)
-                with beside(self.device, credited, "hindsight"):
+                with side_stream(self.device, credited, "hindsight"):
                     metrics = self.estimator.learn(batch, credit) | trained
             else:
                 metrics = self.estimator.learn(batch, credit) | self._train(
@@ -103,7 +103,7 @@ class Updater(nn.Module):
         self._entropy_coeff.fill_(value_at(settings.entropy_coeff, env_steps))
         history = []
         for minibatch in minibatches(columns, settings, mean_rows):
-            result = self._replayed_gradient(minibatch)
+            result = self._graphed_gradient(minibatch)
             self.optimizer.step(result["gradient"], settings.grad_clip)
             history.append(result["losses"].clone())
         metrics = dict(zip(_LOSSES, torch.stack(history).mean(0), strict=False))
@@ -124,7 +124,7 @@ class Updater(nn.Module):
         agent = self.agent
         features = agent.encode(minibatch)
         if agent.recurrent:
-            features = agent.remember(features, minibatch["state"], minibatch["starts"])
+            features = agent.unroll(features, minibatch["state"], minibatch["starts"])
         policy = agent.policy(features, minibatch.get("mask"))
         losses = {
             "policy_loss": policy_loss(

@@ -101,12 +101,12 @@ class Agent(nn.Module):
             if isinstance(encoder, FrameEncoder):
                 encoder.mixed_precision = enabled
 
-    def measure(self, obs: Observations) -> None:
+    def update_obs_stats(self, obs: Observations) -> None:
         """Updates the statistics that scale observations."""
         if self.normalizes:
             self.normalizer.update(obs["vector"])
         for index, encoder in enumerate(self._encoders):
-            encoder.measure(obs[f"image{index}"])
+            encoder.update_obs_stats(obs[f"image{index}"])
 
     def encode(self, obs: Observations) -> Tensor:
         """Features of observations with any leading axes, before memory."""
@@ -118,13 +118,13 @@ class Agent(nn.Module):
             parts.append(encoder(images.flatten(0, -4)).unflatten(0, images.shape[:-3]))
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
-    def remember(self, encoded: Tensor, state: Tensor, starts: Tensor) -> Tensor:
+    def unroll(self, encoded: Tensor, state: Tensor, starts: Tensor) -> Tensor:
         """Adds the recurrent state, if there is one, to encoded sequences [N, T, F]."""
         if not self.recurrent:
             return encoded
         return torch.cat([encoded, self.memory(encoded, state, starts)], -1)
 
-    def remember_step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll_step(self, encoded: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """The same for one step [N, F]. Also gives the next state."""
         if not self.recurrent:
             return encoded, state
@@ -142,7 +142,7 @@ class Agent(nn.Module):
 
     def act(self, obs: Observations, state: Tensor) -> tuple[Tensor, Tensor]:
         """The policy and the next state for one step. `state` is zeros when an episode starts."""
-        features, state = self.remember_step(self.encode(obs), state)
+        features, state = self.unroll_step(self.encode(obs), state)
         return self.policy(features, obs.get("mask")), state
 
     def initial_state(self, count: int) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hca_rllib.networks.distributed import max_over_learners
 from hca_rllib.networks.layers import orthogonal
 from hca_rllib.networks.moments import Moments, usable_scale
+from hca_rllib.optimization.all_reduce import max_over_learners
 
 _SMALLEST_FRAME_SIDE = 36
 _PATCH = 4  # a frame's first stride, and the bytes in an int32
@@ -54,7 +54,7 @@ class GridEncoder(_Convolutions):
         self.register_buffer("peak", torch.tensor(1.0))
 
     @torch.no_grad()
-    def measure(self, images: Tensor) -> None:
+    def update_obs_stats(self, images: Tensor) -> None:
         """Scale by the brightest value seen: many grids declare 255 and never pass 10."""
         self.peak.clamp_(min=max_over_learners(images.max().float()))
 
@@ -76,7 +76,7 @@ class FrameEncoder(_Convolutions):
         self.register_buffer("scale", torch.tensor(255.0))
 
     @torch.no_grad()
-    def measure(self, images: Tensor) -> None:
+    def update_obs_stats(self, images: Tensor) -> None:
         images = images.flatten(0, -4)
         self.pixels.update(images[:: -(-len(images) // _FRAMES_MEASURED)])
         self.centre.copy_(self.pixels.mean.bfloat16())  # so both precisions subtract the same

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from hca_rllib.networks.distributed import sum_over_learners
+from hca_rllib.optimization.all_reduce import sum_over_learners
 
 _CLIP = 5.0
 

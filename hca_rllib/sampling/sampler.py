@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from hca_rllib.errors import UserError
 from hca_rllib.learning.fragment import Array, Fragment
 from hca_rllib.networks.agent import Agent
-from hca_rllib.networks.cuda import Replayed, Tensors
+from hca_rllib.optimization.cuda_graphs import CudaGraphed, Tensors
 from hca_rllib.sampling.spaces import Packed, Spaces
 
 
@@ -46,7 +46,7 @@ class Sampler:
         # A small network acts sooner on the CPU than a GPU can be asked.
         stays = agent.has_large_images or not agent.initial_state(0).is_cuda
         self._actor = agent if stays else copy.deepcopy(agent).cpu()
-        self._act = Replayed(self._policy, self._actor)
+        self._act = CudaGraphed(self._policy, self._actor)
         self._state = self._actor.initial_state(env.num_envs)
         self._obs = self._pack(env.reset(seed=env_seed)[0])
 

@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from hca_rllib import __version__
 from hca_rllib.cli.main import app
-from hca_rllib.experiments.experiment import load_experiment
+from hca_rllib.experiment_files.experiment import load_experiment
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"

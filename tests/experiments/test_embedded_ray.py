@@ -6,7 +6,7 @@ import ray
 from ray._common.usage import usage_lib
 
 from hca_rllib.errors import UserError
-from hca_rllib.experiments import embedded_ray, resources
+from hca_rllib.launching import embedded_ray, resources
 
 
 def test_the_head_is_given_a_home_that_stops_its_metadata_requests(tmp_path, monkeypatch):

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from hca_rllib.errors import UserError
-from hca_rllib.experiments.experiment import load_experiment
-from hca_rllib.experiments.naming import folder_name
-from hca_rllib.experiments.yaml_input import parse_overrides
+from hca_rllib.experiment_files.experiment import load_experiment
+from hca_rllib.experiment_files.naming import folder_name
+from hca_rllib.experiment_files.yaml_input import parse_overrides
 
 DOCS = Path(__file__).parents[2] / "docs"
 CLEAN = "# Café\nenv: hca/DelayedEffect-v0\nenv_config:\n  length: 50\nlr: 0.0003\nsteps: 1000000\n"
@@ -181,8 +181,9 @@ def test_names_are_single_safe_and_distinct_folders():
 
 
 def test_the_manual_gives_every_setting_with_its_true_default():
-    manual = (DOCS / "training.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \|", manual.partition("## Settings")[2], re.M)
+    manual = "\n\n".join(page.read_text() for page in DOCS.glob("*.md"))
+    tables = re.findall(r"^\| Key \| Default \| Meaning \|$.*?\n\n", manual, re.M | re.S)
+    rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \|", "".join(tables), re.M)
     documented = parse_overrides(["env=CartPole-v1", *map("=".join, rows)])
     assert documented == only_config(load_experiment("CartPole-v1"))
 

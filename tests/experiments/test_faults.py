@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from hca_rllib import load_policy
-from hca_rllib.experiments import training
 from hca_rllib.experiments.checkpoints import checkpoint_paths
 from hca_rllib.experiments.run_folder import PROGRESS_FILE, open_run
+from hca_rllib.launching import training
 
 ENDLESS = ("train", "my_envs:Coin-v0", "--credit", "gae", "--steps", "1e9", "--out", "run")
 OFTEN = ("--set", "checkpoint_every_s=0")

@@ -1,9 +1,9 @@
 import json
 
-from hca_rllib.experiments.asha import Halving
-from hca_rllib.experiments.experiment import load_experiment
-from hca_rllib.experiments.schema import Asha
-from hca_rllib.experiments.standings import Standing, ranked
+from hca_rllib.experiment_files.experiment import load_experiment
+from hca_rllib.experiment_files.schema import Asha
+from hca_rllib.launching.asha import Halving
+from hca_rllib.terminal.standings import Standing, ranked
 
 
 def trials_of(grid="{lr: [1, 2, 3]}"):

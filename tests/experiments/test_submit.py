@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hca_rllib.experiments.experiment import load_experiment
+from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiments.run_folder import create_run, find_runs, open_run
-from hca_rllib.experiments.upload import EXPERIMENT_FILE, gather
+from hca_rllib.launching.upload import EXPERIMENT_FILE, gather
 
 COIN = ("my_envs:Coin-v0", "--credit", "gae")
 
@@ -66,7 +66,7 @@ def test_a_folder_that_another_node_cannot_see_is_refused(cluster, folder):
     # For every process this path is its own current folder, like a disk that each node has.
     code = """if True:
         import os, pathlib, ray
-        from hca_rllib.experiments.resources import require_shared
+        from hca_rllib.launching.resources import require_shared
         ray.init()
         require_shared(pathlib.Path.cwd())
         print("shared", flush=True)

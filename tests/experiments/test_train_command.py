@@ -9,14 +9,14 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from hca_rllib.experiment_files.experiment import tuned_examples
 from hca_rllib.experiments import claim
 from hca_rllib.experiments.checkpoints import checkpoint_paths
-from hca_rllib.experiments.experiment import tuned_examples
 from hca_rllib.experiments.run_folder import open_run
 from hca_rllib.experiments.storage import Store
 
 COIN = ("train", "my_envs:Coin-v0", "--credit", "gae")
-MANUAL = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
+MANUAL = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
 
 
 def contents(path):

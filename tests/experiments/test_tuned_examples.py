@@ -1,11 +1,11 @@
 import pytest
 
 import hca_envs
-from hca_rllib.experiments.experiment import load_experiment, tuned_examples
-from hca_rllib.experiments.preflight import check_runnable
+from hca_rllib.experiment_files.experiment import load_experiment, tuned_examples
 from hca_rllib.experiments.run_folder import create_run
 from hca_rllib.experiments.storage import Store
-from hca_rllib.experiments.training import Training
+from hca_rllib.launching.preflight import check_runnable
+from hca_rllib.launching.training import Training
 
 SMALL = {
     "num_envs_per_env_runner": 2,

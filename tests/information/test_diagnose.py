@@ -5,10 +5,7 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from hca_rllib.analysis.diagnose import collect
-from hca_rllib.analysis.diagnose.diagnosis import diagnose
-from hca_rllib.analysis.diagnose.findings import describe
-from hca_rllib.analysis.diagnose.picture import draw
+from hca_rllib.analysis.plots.diagnosis import draw
 from hca_rllib.cli.main import app
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.checkpoints import save_checkpoint
@@ -18,6 +15,9 @@ from hca_rllib.networks.agent import Agent
 from hca_rllib.sampling.envs import make_vector_env, probe_env
 from hca_rllib.sampling.space_json import spaces_to_json
 from hca_rllib.settings import EnvSettings
+from hca_rllib.tools.diagnose import collect
+from hca_rllib.tools.diagnose.diagnosis import diagnose
+from hca_rllib.tools.diagnose.findings import describe
 
 BANDIT = "hca/AmbiguousBandit-v0"
 

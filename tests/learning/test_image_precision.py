@@ -10,7 +10,7 @@ def test_bfloat16_and_patches_give_the_float32_features(shape, monkeypatch):
     torch.manual_seed(0)
     encoder = images.FrameEncoder(shape)
     frames = torch.randint(256, (3, *shape), dtype=torch.uint8)
-    encoder.measure(frames)
+    encoder.update_obs_stats(frames)
     exact = encoder.layers(((frames - encoder.centre) / encoder.scale).permute(encoder.order))
     torch.testing.assert_close(encoder(frames), exact, atol=1e-4, rtol=1e-4)
     encoder.mixed_precision = True
@@ -22,7 +22,7 @@ def test_a_still_background_and_the_pixels_units_do_not_matter():
         torch.manual_seed(0)
         frames = unit * (torch.randint(2, (8, 40, 40, 3)) + background)
         encoder = images.FrameEncoder((40, 40, 3))
-        encoder.measure(frames)
+        encoder.update_obs_stats(frames)
         return encoder(frames)
 
     wallpaper = torch.arange(40)[:, None] % 16

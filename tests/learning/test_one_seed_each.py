@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.learning import sections, suite
 from benchmarks.learning.trials import Store, Trial, train
-from hca_rllib.experiments.experiment import load_experiment
+from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiments.run_folder import settings_of
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.settings import EnvSettings, Settings

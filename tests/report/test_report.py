@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from hca_rllib.analysis.report.page import write_report
 from hca_rllib.cli.main import app
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.run_folder import PROGRESS_FILE, SWEEP_FILE, create_run
+from hca_rllib.tools.report.page import write_report
 
 AWKWARD = "=1+1 <b>é 学</b> $\\x$ {{ 2 }} \"'\x07"
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from hca_rllib.analysis.explain.episodes import Episode
-from hca_rllib.analysis.explain.picture import pooled
+from hca_rllib.analysis.plots.explanation import pooled
 from hca_rllib.cli.main import app
 from hca_rllib.errors import UserError
+from hca_rllib.tools.explain.episodes import Episode
 
 
 def episodes_of(hca, run, *words):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from hca_rllib.analysis.pictures import save_picture
+from hca_rllib.analysis.plots.saving import save_picture
 from hca_rllib.analysis.reproduce import panels as experiments
 from hca_rllib.analysis.reproduce.agents import METHODS
 from hca_rllib.analysis.reproduce.causes import PROBLEMS, Causes, find_causes

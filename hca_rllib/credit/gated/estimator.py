@@ -16,7 +16,7 @@ from hca_rllib.credit.gated.outcomes import Outcomes
 from hca_rllib.credit.gated.verdict import Verdict, judge
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.actions import ActionFamily
-from hca_rllib.networks.distributed import sum_over_learners
+from hca_rllib.optimization.all_reduce import sum_over_learners
 from hca_rllib.settings import CreditSettings
 
 _DIRECTIONS = 8  # larger scores are folded, which bounds the tests' cost

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hca_rllib.credit.gated.contexts import PLACES
-from hca_rllib.networks.distributed import sum_over_learners
+from hca_rllib.optimization.all_reduce import sum_over_learners
 
 # What older steps keep of their weight, for each batch in which their context occurs.
 _MEMORY = 0.98

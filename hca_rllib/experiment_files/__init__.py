@@ -1,0 +1,1 @@
+"""Experiment files and flags, read into the trials that they describe."""

@@ -1,0 +1,182 @@
+"""From a target and flags to the list of trials that they describe."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import random
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hca_rllib.errors import UserError
+from hca_rllib.experiment_files.naming import folder_name, label
+from hca_rllib.experiment_files.schema import (
+    ADJUSTABLE,
+    MAX_TRIALS,
+    RUN_KEYS,
+    BadKey,
+    Sweep,
+    check_key,
+    parse_sweep,
+    resolve_config,
+)
+from hca_rllib.experiment_files.yaml_input import Document, flattened, merged, read_document
+from hca_rllib.experiments.run_folder import settings_of
+from hca_rllib.settings import EnvSettings
+
+# Games with images need other settings than the defaults, so their ids start from these examples.
+_FAMILY_EXAMPLES = {"ALE": "atari-pong", "MinAtar": "minatar-breakout"}
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str  # its folder within the sweep's; empty for a single run
+    setting: str  # the same for trials that differ only by seed
+    config: dict[str, Any]
+
+    @cached_property
+    def task(self) -> str:
+        """Returns compare only between trials for which this is equal."""
+        return json.dumps(settings_of(EnvSettings, self.config), sort_keys=True)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    document: Document
+    sweep: Sweep
+    trials: list[Trial]
+
+    @property
+    def is_sweep(self) -> bool:
+        return bool(self.trials[0].name)
+
+
+def tuned_examples() -> dict[str, Path]:
+    folder = Path(str(files("hca_rllib.tuned_examples")))
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def describe_examples() -> dict[str, str]:
+    paths = tuned_examples().items()
+    return {name: read_document(path).values["description"] for name, path in paths}
+
+
+def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) -> Experiment:
+    """Read TARGET, then apply each `--set` assignment and each flag that is not None."""
+    name, document = _read_target(target)
+    before, was_sweep = flattened(document.values), _is_sweep(document.values)
+    for assignment in assignments:
+        document.set_from_flag(assignment)
+    for key, value in flags.items():
+        if value is not None:
+            document.set_from_flag(f"{key}={value}")
+            document.origins[key] = f"--{key} {value}"
+    changes = {
+        key: value
+        for key, value in sorted(flattened(document.values).items())
+        if key not in ADJUSTABLE | {"seeds"} and (key not in before or before[key] != value)
+    }
+    with located(document):
+        for key in document.values:
+            check_key(key, (*RUN_KEYS, *Sweep.model_fields, "description"))
+        _fix_overridden(document)
+        sweep = parse_sweep(document.values)
+        trials = _trials(document.values, sweep)
+    name += "-sweep" if _is_sweep(document.values) and not was_sweep else ""
+    return Experiment(folder_name(label(changes, name)), document, sweep, trials)
+
+
+@contextmanager
+def located(document: Document) -> Iterator[None]:
+    """Begin a UserError with the file and line, or the flag, that it is about."""
+    try:
+        yield
+    except UserError as error:
+        origin = _origin(document.origins, error)
+        raise UserError(f"{origin}: {error}" if origin else str(error)) from error
+
+
+def _origin(origins: dict[str, str], error: UserError) -> str | None:
+    if isinstance(error, BadKey):
+        keys = [key for key in origins if f"{error.key}.".startswith(f"{key}.")]
+        keys = sorted(keys, key=len) or [key for key in origins if error.key in key.split(".")]
+        return origins[keys[-1]] if keys else None
+    # Settings and envs name the key in their messages: take the first, as it was last set.
+    words = re.findall(r"\w+", str(error))
+    named = [key for word in words for key in reversed(origins) if key.rpartition(".")[2] == word]
+    named.sort(key=lambda key: key in ("env", "env_config", "credit_config"))
+    return origins[named[0]] if named else None
+
+
+def _read_target(target: str) -> tuple[str, Document]:
+    path = Path(target).expanduser()
+    if path.suffix.lower() in (".yaml", ".yml") or path.is_file():
+        return path.stem, read_document(path)
+    examples = tuned_examples()
+    if re.search(r"[:/]|-v\d+$", target):
+        family = _FAMILY_EXAMPLES.get(target.partition("/")[0])
+        values = read_document(examples[family]).values if family else {}
+        defaults = {key: value for key, value in values.items() if key in RUN_KEYS}
+        return re.split("[:/]", target)[-1], Document(defaults | {"env": target})
+    if target in examples:
+        return target, read_document(examples[target])
+    near = get_close_matches(target.lower(), examples, n=1)
+    hint = f"Did you mean {near[0]!r}?" if near else "`hca list` shows them."
+    raise UserError(
+        f"{target!r} is not a file, an env id with its version (CartPole-v1) "
+        f"or a tuned example. {hint}"
+    )
+
+
+def _fix_overridden(document: Document) -> None:
+    """A setting given by a flag has that one value, even where the file varies it."""
+    fixed = {key for key, origin in document.origins.items() if origin.startswith("--")}
+    if "train_batch_size_per_learner" in fixed and "rollout_fragment_length" not in fixed:
+        document.values.pop("rollout_fragment_length", None)  # two ways to say one thing
+    for section in ("grid", "search"):
+        if isinstance(varied := document.values.get(section), dict):
+            document.values[section] = {k: v for k, v in varied.items() if k not in fixed}
+    if isinstance(variants := document.values.get("variants"), dict):
+        for name, changes in variants.items():
+            if not isinstance(changes, dict):
+                continue
+            # Overriding what a variant is would leave it with a name that lies.
+            if clash := (fixed - ADJUSTABLE) & flattened(changes).keys():
+                message = f"the variant {name!r} sets {min(clash)} itself. Edit a copy of the file."
+                raise BadKey(min(clash), message)
+            variants[name] = {k: v for k, v in changes.items() if k not in fixed & ADJUSTABLE}
+
+
+def _is_sweep(values: Mapping[str, Any]) -> bool:
+    return any(values.get(key) for key in ("seeds", "variants", "grid", "search"))
+
+
+def _trials(values: Mapping[str, Any], sweep: Sweep) -> list[Trial]:
+    variants = sweep.variants or {"": {}}
+    samples = sweep.samples if sweep.search else 1
+    count = sweep.seeds * len(variants) * samples * math.prod(map(len, sweep.grid.values()))
+    if count > MAX_TRIALS:
+        raise UserError(f"this sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
+    # A fixed stream, so that the same command resumes the same trials.
+    rng = random.Random(0)
+    draws = [{key: one.draw(rng) for key, one in sweep.search.items()} for _ in range(samples)]
+    is_sweep = _is_sweep(values)
+    trials = {}
+    points = itertools.product(*sweep.grid.values())
+    for variant, point, draw in itertools.product(variants, points, draws):
+        varied = dict(zip(sweep.grid, point, strict=True)) | draw
+        config = resolve_config(merged(merged(values, variants[variant]), varied))
+        setting = label(varied, variant)
+        for seed in range(config["seed"], config["seed"] + sweep.seeds):
+            name = folder_name(label({"seed": seed}, setting)) if is_sweep else ""
+            trials[name] = Trial(name, setting, config | {"seed": seed})
+    return list(trials.values())

@@ -1,0 +1,1 @@
+"""Starts runs and sweeps, here or on a cluster."""

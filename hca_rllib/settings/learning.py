@@ -1,0 +1,45 @@
+"""The settings of the update, joined with those of credit and the networks."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hca_rllib.settings.checks import COUNT, Schedule, is_count, is_number, is_schedule, require
+from hca_rllib.settings.credit import CreditSettings
+from hca_rllib.settings.networks import NetworkSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(NetworkSettings, CreditSettings):
+    """Everything about learning: credit, the update, the batch and the networks."""
+
+    credit: str = "gated"
+    lr: Schedule = 2.5e-3
+    entropy_coeff: Schedule = 0.03
+    vf_loss_coeff: float = 0.5
+    clip_param: float = 0.2
+    grad_clip: float | None = 0.5
+    num_epochs: int = 4
+    minibatch_size: int = 256
+    train_batch_size_per_learner: int | None = None
+    rollout_fragment_length: int | Literal["auto"] = "auto"
+
+    def __post_init__(self) -> None:
+        CreditSettings.__post_init__(self)
+        NetworkSettings.__post_init__(self)
+        require(
+            self,
+            "lr entropy_coeff",
+            is_schedule,
+            "0 or more, or a schedule [[0, value], [later step, value], ...]",
+        )
+        require(self, "vf_loss_coeff", lambda x: is_number(x) and x >= 0, "0 or more")
+        require(self, "clip_param", lambda x: is_number(x) and x > 0, "above 0")
+        require(self, "grad_clip", lambda x: x is None or (is_number(x) and x > 0), "above 0")
+        require(self, "num_epochs minibatch_size", is_count, COUNT)
+        require(self, "train_batch_size_per_learner", lambda x: x is None or is_count(x), COUNT)
+        require(
+            self,
+            "rollout_fragment_length",
+            lambda x: x == "auto" or is_count(x),
+            f"auto or {COUNT}",
+        )

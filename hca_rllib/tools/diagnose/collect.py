@@ -1,0 +1,58 @@
+"""The policies that a diagnosis plays, and the recording of their episodes."""
+
+from collections.abc import Iterator
+
+import torch
+from gymnasium.vector import VectorEnv
+
+from hca_rllib.credit.recording import MIN_EPISODES, Recording, in_whole_episodes
+from hca_rllib.learning.prepare import to_trajectories
+from hca_rllib.networks.agent import Agent, AgentSpec
+from hca_rllib.sampling.sampler import Sampler
+from hca_rllib.settings import Settings
+
+_RANDOM_POLICIES = 3
+_CHUNK_STEPS = 128  # bounds the raw observations held at once
+_WIDEST = 64
+
+
+def initial_policies(
+    envs: VectorEnv, spec: AgentSpec, seed: int, name: str
+) -> Iterator[tuple[str, Agent]]:
+    """The uniform policy, then untrained networks whose outputs are scaled to a size of 1."""
+    for index in range(1 + _RANDOM_POLICIES):
+        agent = Agent(spec, Settings(), seed + index)
+        sample, _ = Sampler(envs, agent, seed, name).sample(_CHUNK_STEPS)
+        fragment = sample.to("cpu")
+        agent.update_obs_stats(fragment.obs)
+        with torch.no_grad():
+            size = agent.actor(to_trajectories(agent, fragment).features).square().mean().sqrt()
+            agent.actor.output.weight.mul_(1 / size if index and size else 0.0)
+        yield f"random {index}" if index else "uniform", agent
+
+
+def record(
+    envs: VectorEnv, agent: Agent, steps: int, seed: int, name: str
+) -> tuple[Recording, int | None]:
+    """Also gives the length of the pieces that stood in for episodes, if none ended."""
+    sampler, chunks = Sampler(envs, agent, seed, name), []
+    length = -(-steps // envs.num_envs)
+    # A random projection keeps wide features apart, in memory that their width does not change.
+    projection = torch.randn(
+        agent.feature_size, _WIDEST, generator=torch.Generator().manual_seed(seed)
+    )
+    for start in range(0, length, _CHUNK_STEPS):
+        fragment, _ = sampler.sample(min(_CHUNK_STEPS, length - start))
+        batch = to_trajectories(agent, fragment.to("cpu"))
+        features = batch.features @ projection if agent.feature_size > _WIDEST else batch.features
+        chunks.append((features, batch.actions, batch.rewards, batch.ended, batch.policy))
+    features, actions, rewards, ended, policy = (
+        torch.cat(parts, 1) for parts in zip(*chunks, strict=True)
+    )
+    piece = None
+    if not ended.any() and length >= 10 * MIN_EPISODES:
+        piece = length // MIN_EPISODES
+        ended[:, piece - 1 :: piece] = True
+    whole = in_whole_episodes(ended)
+    columns = features[whole], actions[whole], rewards[whole], ended[whole], policy[whole]
+    return Recording(*columns, agent.actions), piece
