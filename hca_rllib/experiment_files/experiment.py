@@ -2,50 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
-import json
-import math
-import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from hca_rllib.errors import UserError
+from hca_rllib.experiment_files.keys import BadKey, check_key, hint_for
 from hca_rllib.experiment_files.naming import folder_name, label
-from hca_rllib.experiment_files.schema import (
-    ADJUSTABLE,
-    MAX_TRIALS,
-    RUN_KEYS,
-    BadKey,
-    Sweep,
-    check_key,
-    parse_sweep,
-    resolve_config,
-)
+from hca_rllib.experiment_files.schema import RUN_KEYS
+from hca_rllib.experiment_files.sweeps import Sweep, Trial, expand_trials, is_sweep, parse_sweep
 from hca_rllib.experiment_files.yaml_input import Document, flattened, merged, read_document
-from hca_rllib.experiments.run_folder import settings_of
-from hca_rllib.settings import EnvSettings
+from hca_rllib.experiments.lossless import as_text
+from hca_rllib.settings.run import ADJUSTABLE
 
+FILE_KEYS = [*RUN_KEYS, *Sweep.model_fields, "description"]
 # Games with images need other settings than the defaults, so their ids start from these examples.
 _FAMILY_EXAMPLES = {"ALE": "atari-pong", "MinAtar": "minatar-breakout"}
-
-
-@dataclass(frozen=True)
-class Trial:
-    name: str  # its folder within the sweep's; empty for a single run
-    setting: str  # the same for trials that differ only by seed
-    config: dict[str, Any]
-
-    @cached_property
-    def task(self) -> str:
-        """Returns compare only between trials for which this is equal."""
-        return json.dumps(settings_of(EnvSettings, self.config), sort_keys=True)
 
 
 @dataclass(frozen=True)
@@ -73,7 +50,7 @@ def describe_examples() -> dict[str, str]:
 def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) -> Experiment:
     """Read TARGET, then apply each `--set` assignment and each flag that is not None."""
     name, document = _read_target(target)
-    before, was_sweep = flattened(document.values), _is_sweep(document.values)
+    before, was_sweep = flattened(document.values), is_sweep(document.values)
     for assignment in assignments:
         document.set_from_flag(assignment)
     for key, value in flags.items():
@@ -83,16 +60,47 @@ def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) 
     changes = {
         key: value
         for key, value in sorted(flattened(document.values).items())
-        if key not in ADJUSTABLE | {"seeds"} and (key not in before or before[key] != value)
+        if key.partition(".")[0] not in ADJUSTABLE | {"seeds"}
+        and (key not in before or as_text(before[key]) != as_text(value))
     }
+    name += "-sweep" if is_sweep(document.values) and not was_sweep else ""
+    return _experiment(document, label(changes, name))
+
+
+def experiment_from(values: Mapping[str, Any], name: str) -> Experiment:
+    """The experiment that a file with these keys would describe. Values may be any objects."""
+    return _experiment(Document(merged({}, values)), name)
+
+
+def _experiment(document: Document, name: str) -> Experiment:
     with located(document):
-        for key in document.values:
-            check_key(key, (*RUN_KEYS, *Sweep.model_fields, "description"))
+        _check_keys(document.values)
         _fix_overridden(document)
         sweep = parse_sweep(document.values)
-        trials = _trials(document.values, sweep)
-    name += "-sweep" if _is_sweep(document.values) and not was_sweep else ""
-    return Experiment(folder_name(label(changes, name)), document, sweep, trials)
+        trials = expand_trials(document.values, sweep)
+    return Experiment(folder_name(name), document, sweep, trials)
+
+
+def _check_keys(values: Mapping[str, Any]) -> None:
+    """Names every unknown key at once, since a file from another trainer has many."""
+    unknown = [key for key in values if key not in FILE_KEYS]
+    if not unknown:
+        return
+    first = unknown[0]
+    if "env" not in values and isinstance(values[first], dict) and first not in ("config", "stop"):
+        # The zoo's files nest settings under an env's id, and RLlib's under a name.
+        inner = values[first]
+        env = inner.get("env", first)
+        message = f"settings go at the top level, not under {first!r}. Begin with `env: {env}`."
+        values, unknown = inner, [key for key in inner if key not in FILE_KEYS]
+    elif len(unknown) == 1 and first != "config":
+        return check_key(first, FILE_KEYS)
+    else:
+        message = "some keys are unknown."
+    if isinstance(nested := values.get("config"), dict):
+        unknown += [key for key in nested if key not in FILE_KEYS]
+    hints = (f"\n  {key}: {hint_for(str(key), FILE_KEYS)}" for key in unknown[:30])
+    raise BadKey(str(first), message + "".join(hints))
 
 
 @contextmanager
@@ -119,11 +127,11 @@ def _origin(origins: dict[str, str], error: UserError) -> str | None:
 
 def _read_target(target: str) -> tuple[str, Document]:
     path = Path(target).expanduser()
-    if path.suffix.lower() in (".yaml", ".yml") or path.is_file():
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file():
         return path.stem, read_document(path)
     examples = tuned_examples()
     if re.search(r"[:/]|-v\d+$", target):
-        family = _FAMILY_EXAMPLES.get(target.partition("/")[0])
+        family = _FAMILY_EXAMPLES.get(target.rpartition(":")[2].partition("/")[0])
         values = read_document(examples[family]).values if family else {}
         defaults = {key: value for key, value in values.items() if key in RUN_KEYS}
         return re.split("[:/]", target)[-1], Document(defaults | {"env": target})
@@ -142,6 +150,8 @@ def _fix_overridden(document: Document) -> None:
     fixed = {key for key, origin in document.origins.items() if origin.startswith("--")}
     if "train_batch_size_per_learner" in fixed and "rollout_fragment_length" not in fixed:
         document.values.pop("rollout_fragment_length", None)  # two ways to say one thing
+    if "seed" in fixed and "seeds" not in fixed and isinstance(document.values.get("seeds"), list):
+        document.values["seeds"] = [document.values.pop("seed")]
     for section in ("grid", "search"):
         if isinstance(varied := document.values.get(section), dict):
             document.values[section] = {k: v for k, v in varied.items() if k not in fixed}
@@ -154,29 +164,3 @@ def _fix_overridden(document: Document) -> None:
                 message = f"the variant {name!r} sets {min(clash)} itself. Edit a copy of the file."
                 raise BadKey(min(clash), message)
             variants[name] = {k: v for k, v in changes.items() if k not in fixed & ADJUSTABLE}
-
-
-def _is_sweep(values: Mapping[str, Any]) -> bool:
-    return any(values.get(key) for key in ("seeds", "variants", "grid", "search"))
-
-
-def _trials(values: Mapping[str, Any], sweep: Sweep) -> list[Trial]:
-    variants = sweep.variants or {"": {}}
-    samples = sweep.samples if sweep.search else 1
-    count = sweep.seeds * len(variants) * samples * math.prod(map(len, sweep.grid.values()))
-    if count > MAX_TRIALS:
-        raise UserError(f"this sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
-    # A fixed stream, so that the same command resumes the same trials.
-    rng = random.Random(0)
-    draws = [{key: one.draw(rng) for key, one in sweep.search.items()} for _ in range(samples)]
-    is_sweep = _is_sweep(values)
-    trials = {}
-    points = itertools.product(*sweep.grid.values())
-    for variant, point, draw in itertools.product(variants, points, draws):
-        varied = dict(zip(sweep.grid, point, strict=True)) | draw
-        config = resolve_config(merged(merged(values, variants[variant]), varied))
-        setting = label(varied, variant)
-        for seed in range(config["seed"], config["seed"] + sweep.seeds):
-            name = folder_name(label({"seed": seed}, setting)) if is_sweep else ""
-            trials[name] = Trial(name, setting, config | {"seed": seed})
-    return list(trials.values())

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
+from hca_rllib.experiments.lossless import to_json
+
 MAX_NAME_BYTES = 160
 
 
@@ -25,4 +27,4 @@ def folder_name(text: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+    return value if isinstance(value, str) else json.dumps(to_json(value), separators=(",", ":"))

@@ -1,175 +1,171 @@
-"""What an experiment file may hold, beside the fields of `Settings` and `EnvSettings`."""
+"""The one validator of settings, for files, flags, `hca_rllib.train` and `HCAConfig`.
+
+Keys, types and defaults come from the classes in `hca_rllib.settings`.
+"""
 
 from __future__ import annotations
 
-import difflib
-import json
-import math
-import random
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+import reprlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
 from functools import cache
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+import numpy as np
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from hca_rllib.errors import UserError
-from hca_rllib.experiments.run_folder import settings_of
-from hca_rllib.settings import DEFAULT_ENVS, EnvSettings, Settings
+from hca_rllib.experiment_files.keys import BadKey, check_key
+from hca_rllib.experiment_files.limits import check_limits
+from hca_rllib.experiment_files.spellings import grouped_digits, readings
+from hca_rllib.settings import EnvSettings, Settings
+from hca_rllib.settings.run import ADJUSTABLE, RunSettings
 
-MAX_TRIALS = 10_000
+__all__ = ["ADJUSTABLE", "RUN_KEYS", "check_key", "checked_settings", "resolve_config"]
 
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
-
-
-class RunSettings(_Section):
-    """How long one run lasts, and what it runs on."""
-
-    steps: int = Field(200_000, gt=0)
-    seed: int = Field(0, ge=0, lt=2**31)
-    checkpoint_every_s: float = Field(60.0, ge=0)
-    num_envs_per_env_runner: int = Field(DEFAULT_ENVS, gt=0)
-    num_env_runners: int = Field(0, ge=0)
-    overlap_sampling: bool = False
-    num_learners: int = Field(0, ge=0)
-    num_gpus_per_learner: float | None = Field(None, ge=0, le=1)
-
-
-# A run may resume with other values of these. All other settings say which experiment it is.
-ADJUSTABLE = frozenset(RunSettings.model_fields) - {"seed"}
-
-
-class Distribution(_Section):
-    uniform: tuple[float, float] | None = None
-    loguniform: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] | None = None
-    choice: list[Any] | None = Field(None, min_length=1)
-
-    @model_validator(mode="after")
-    def _exactly_one(self) -> Distribution:
-        if len(self.model_dump(exclude_none=True)) != 1:
-            raise ValueError("give one of uniform, loguniform or choice")
-        return self
-
-    def draw(self, rng: random.Random) -> Any:
-        if self.choice:
-            return rng.choice(self.choice)
-        if self.loguniform:
-            value = math.exp(rng.uniform(*map(math.log, self.loguniform)))
-        else:
-            assert self.uniform
-            value = rng.uniform(*self.uniform)
-        return float(f"{value:.4g}")  # short enough to read in a folder's name
-
-
-class Asha(_Section):
-    grace_steps: int = Field(gt=0)
-    reduction_factor: float = Field(3.0, ge=1.5)
-
-    def rungs(self, steps: int) -> list[int]:
-        """The step counts at which a run of `steps` is judged."""
-        rungs, rung = [], float(self.grace_steps)
-        while rung < steps:
-            rungs.append(round(rung))
-            rung *= self.reduction_factor
-        return rungs
-
-
-class Sweep(_Section):
-    """The keys that turn one run into several."""
-
-    seeds: int = Field(1, gt=0)
-    variants: dict[str, dict[str, Any]] = {}
-    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = {}
-    search: dict[str, Distribution] = {}
-    samples: int = Field(10, gt=0)
-    asha: Asha | None = None
-    rank_by: Literal["return", "success_rate"] = "return"
-
-
-RUN_KEYS = (
-    *(field.name for group in (EnvSettings, Settings) for field in fields(group)),
-    *RunSettings.model_fields,
-)
-
-
-class BadKey(UserError):
-    """An error that names the dotted key at fault, so that its line can be found."""
-
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(message)
-        self.key = key
-
-
-def check_key(key: str, valid: Iterable[str], path: str = "") -> None:
-    valid = list(valid)
-    if key not in valid:
-        nearest = difflib.get_close_matches(key.lower(), valid, n=1, cutoff=0)[0]
-        raise BadKey(path + key, f"unknown key {key!r}. The nearest valid key is {nearest!r}.")
-
-
-def parse_sweep(values: Mapping[str, Any]) -> Sweep:
-    if isinstance(values.get("asha"), dict):
-        for key in values["asha"]:
-            check_key(key, Asha.model_fields, "asha.")
-    given = {key: values[key] for key in Sweep.model_fields if values.get(key) is not None}
-    sweep: Sweep = _validated(_adapter(Sweep), given)
-    varied: dict[str, Iterable[str]] = {"grid.": sweep.grid, "search.": sweep.search}
-    varied |= {f"variants.{name}.": changes for name, changes in sweep.variants.items()}
-    for path, keys in varied.items():
-        for key in keys:
-            check_key(key.partition(".")[0], RUN_KEYS, path)
-            if key == "seed":
-                raise BadKey(path + key, "to run several seeds, write `seeds: N` at the top level.")
-    for key, options in sweep.grid.items():
-        if len({json.dumps(option) for option in options}) < len(options):
-            raise BadKey(f"grid.{key}", f"grid.{key} has the same value twice.")
-    if sweep.asha and not (sweep.grid or sweep.search or sweep.variants):
-        raise BadKey("asha", "asha needs several settings to compare: add a grid or a search.")
-    return sweep
-
-
-def resolve_config(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting of one run as JSON values: checked, and with defaults filled in."""
-    if not values.get("env"):
-        raise UserError("no env is named. Add a line such as `env: CartPole-v1`.")
-    config: dict[str, Any] = {}
-    for group in (EnvSettings, Settings):
-        given = {
-            key: _validated(_field_adapter(group, key), value, key)
-            for key, value in settings_of(group, values).items()
-        }
-        config |= asdict(group(**given))
-    run = {key: values[key] for key in RunSettings.model_fields if key in values}
-    config |= _validated(_adapter(RunSettings), run).model_dump()
-    return json.loads(json.dumps(config))
-
-
-_adapter = cache(TypeAdapter)
+_GROUPS = (EnvSettings, Settings, RunSettings)
+_CREDIT_NAMES = {"ppo": "gae"}
 
 
 @cache
-def _field_adapter(group: type, key: str) -> TypeAdapter[Any]:
-    return TypeAdapter(str if key == "env" else get_type_hints(group)[key])
+def _types(group: type) -> dict[str, Any]:
+    if issubclass(group, BaseModel):
+        return {key: Annotated[one.annotation, one] for key, one in group.model_fields.items()}
+    hints = get_type_hints(group, include_extras=True)
+    return {field.name: hints[field.name] for field in fields(group)}
 
 
-def _validated(adapter: TypeAdapter[Any], value: Any, *path: str) -> Any:
+RUN_KEYS = tuple(key for group in _GROUPS for key in _types(group))
+
+
+def resolve_config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every setting of one run: checked, and with defaults filled in. Other keys are left out."""
+    if values.get("env") in (None, ""):
+        raise UserError("no env is named. Add a line such as `env: CartPole-v1`.")
+    config: dict[str, Any] = {}
+    for group in _GROUPS:
+        given = checked_fields(group, values)
+        try:
+            settings = group(**given)
+        except ValidationError as error:  # from a rule that joins several fields
+            raise UserError(error.errors()[0]["msg"].removeprefix("Value error, ")) from error
+        config |= {key: _plain(getattr(settings, key)) for key in _types(group)}
+    check_limits(config)
+    return config
+
+
+def checked_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Some settings of a run, each in its standard form. An unknown key is refused."""
+    for key in values:
+        check_key(key, RUN_KEYS)
+    config = resolve_config({"env": "any", **values})
+    return {key: config[key] for key in values}
+
+
+def checked_fields(group: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of `values` that are fields of `group`, converted to the fields' types."""
+    return {key: _checked(group, key, values[key]) for key in _types(group) if key in values}
+
+
+def _checked(group: type, key: str, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | range):
+        value = np.asarray(value).tolist()
+    if key == "env" and not isinstance(value, int | float | list | dict):
+        return value.strip() if isinstance(value, str) else value
+    if key == "credit" and isinstance(value, str) and not re.search("[:.]", value):
+        value = _CREDIT_NAMES.get(name := value.strip().lower(), name)
+    adapter = _adapter(group, key)
     try:
-        # Strictly, or `true` would pass for 1. As JSON, so that a list may stand for a tuple.
-        return adapter.validate_json(json.dumps(value), strict=True)
+        return _converted(adapter, key, value)
+    except BadKey:
+        meant = _fitting_readings(adapter, key, value)
+        if len(meant) > 1:
+            either = " or ".join(str(_plain(one)) for one in meant)
+            raise BadKey(key, f"{key}: {value!r} may mean {either}. Write one of those.") from None
+        if not meant:
+            raise
+        return meant[0]
+
+
+def _fitting_readings(adapter: TypeAdapter[Any], key: str, value: Any) -> list[Any]:
+    def fitting(candidates: Any) -> list[Any]:
+        found: list[Any] = []
+        for candidate in candidates:
+            with suppress(BadKey):
+                found += [one for one in [_converted(adapter, key, candidate)] if one not in found]
+        return found
+
+    if value is None:  # as in `env_config:` with nothing under it
+        return [empty for empty in fitting([{}, []]) if not isinstance(empty, list)]
+    meant = fitting(readings(value))
+    if number := grouped_digits(value):
+        meant += [one for one in fitting([number]) if isinstance(one, int)]
+    if meant or isinstance(value, list | tuple) or not fitting([[]]):
+        return meant
+    return fitting([[value]])  # one item, where the setting is a list of them
+
+
+@cache
+def _adapter(group: type, key: str) -> TypeAdapter[Any]:
+    config = ConfigDict(
+        arbitrary_types_allowed=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=group not in _GROUPS,  # a variant may be named 50
+    )
+    # Inside a list, because pydantic takes no config for a type that has its own.
+    return TypeAdapter(list[_types(group)[key]], config=config)  # type: ignore[misc]
+
+
+def _converted(adapter: TypeAdapter[Any], key: str, value: Any) -> Any:
+    try:
+        (result,) = adapter.validate_python([value])
     except ValidationError as error:
-        problems = error.errors()
-        key = ".".join(path or map(str, problems[0]["loc"]))
-        # One setting may have several forms, each with a complaint of its own.
-        wanted = [re.sub("^Input should be ", "", one["msg"]) for one in problems]
-        if wanted[0] == problems[0]["msg"]:
-            raise BadKey(key, f"{key}: {wanted[0]}.") from error
-        forms = " or ".join(dict.fromkeys(wanted if path else wanted[:1]))
-        given = problems[0]["input"]
-        subject = (
-            f"each item of {key}" if path and isinstance(value, list) and given != value else key
-        )
-        shown = f"the text {given!r}" if isinstance(given, str) else repr(given)
-        raise BadKey(key, f"{subject} must be {forms}, not {shown}.") from error
+        raise _refusal(key, value, error) from error
+    if _lost_boolean(value, result):
+        raise BadKey(key, f"{key} must be a number, not {value!r}.")
+    return result
+
+
+def _lost_boolean(given: Any, result: Any) -> bool:
+    """Pydantic lets `true` pass for 1."""
+    if given is result:
+        return False
+    if isinstance(given, dict) and isinstance(result, dict):
+        given, result = list(given.values()), list(result.values())
+    if isinstance(given, list | tuple) and isinstance(result, list | tuple):
+        return any(map(_lost_boolean, given, result))
+    return isinstance(given, bool) and not isinstance(result, bool)
+
+
+def _refusal(key: str, value: Any, error: ValidationError) -> BadKey:
+    problems = error.errors()
+    # In a mapping, the fault lies at an inner key.
+    for part in problems[0]["loc"][1:]:
+        if isinstance(value, dict) and part in value and problems[0]["loc"][-1] != "[key]":
+            key, value = f"{key}.{part}", value[part]
+    if value is None:
+        return BadKey(key, f"{key} has no value. Give one, or leave the key out.")
+    if not problems[0]["msg"].startswith("Input should be "):
+        where = f" ({problems[0]['loc'][-1]})" if problems[0]["type"] == "missing" else ""
+        return BadKey(key, f"{key}: {problems[0]['msg'].removeprefix('Value error, ')}{where}.")
+    # One setting may have several forms, each with a complaint of its own.
+    wanted = (
+        re.match("Input should be (.*?)(, (unable|got) .*)?$", one["msg"]) for one in problems
+    )
+    forms = " or ".join(dict.fromkeys(match[1] for match in wanted if match))
+    forms = re.sub("valid (tuple|list)", "list", forms).replace("valid dictionary", "mapping")
+    given = problems[0]["input"]
+    subject = key if given is value else f"each item of {key}"
+    shown = f"the text {given!r}" if isinstance(given, str) else reprlib.repr(given)
+    comma = re.fullmatch(r"\d+,\d+", given) if isinstance(given, str) else None
+    hint = " Write decimals with a point." if comma else ""
+    return BadKey(key, f"{subject} must be {forms}, not {shown}.{hint}")
+
+
+def _plain(value: Any) -> Any:
+    """As JSON would give it back. What is inside a mapping is the user's data, and stays."""
+    if isinstance(value, BaseModel):
+        return {key: _plain(item) for key, item in value}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

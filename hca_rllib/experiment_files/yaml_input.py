@@ -1,26 +1,21 @@
-"""YAML from a file or a flag, as plain JSON values that remember where they were written."""
+"""Settings from a file and from flags, joined, with the place where each was written."""
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
-
 from hca_rllib.errors import UserError
+from hca_rllib.experiment_files.yaml_values import Reader
+from hca_rllib.experiments.lossless import from_json
 
 MAX_FILE_BYTES = 256_000
-MAX_VALUES = 100_000  # counted after aliases are expanded
 
-# YAML 1.2 reads these as text, and an env would take the text "no" for true.
-_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 # The keys of these sections are whole settings, dots included.
-_KEYED_BY_SETTING = ("grid", "search", "variants")
+_KEYED_BY_SETTING = ("grid", "search")
 
 
 @dataclass
@@ -34,11 +29,11 @@ class Document:
 
     def set_from_flag(self, assignment: str) -> None:
         """Apply one `--set key=value`."""
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        origin = f"--set {assignment}"
-        if not key or not equals:
-            raise UserError(f"{origin}: write key=value, as in --set lr=3e-4.")
-        self.set(key, _Reader(origin, numbered=False).read(text), origin)
+        self.set(*_read_assignment(assignment), f"--set {assignment}")
+
+
+class _Edits(list[tuple[str, Any]]):
+    """The flags for one setting, which can be applied only once its present value is known."""
 
 
 def read_document(path: Path) -> Document:
@@ -49,111 +44,84 @@ def read_document(path: Path) -> Document:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_FILE_BYTES:
         raise UserError(
-            f"{path} is over {MAX_FILE_BYTES:,} bytes, the most for an experiment file."
+            f"{path} is over {MAX_FILE_BYTES:,} bytes, the most for an experiment file. "
+            "Put large data in a file that the env reads."
         )
-    reader = _Reader(str(path), numbered=True)
+    reader = Reader(str(path), numbered=True)
     values = reader.read(data)
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold `key: value` lines, such as `env: CartPole-v1`.")
-    return Document(merged({}, values), reader.origins)
+    return Document(
+        merged({}, from_json(values) if path.suffix == ".json" else values), reader.origins
+    )
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
-    """`["env_config.length=50"]` gives `{"env_config": {"length": 50}}`."""
-    document = Document()
-    for assignment in assignments:
-        document.set_from_flag(assignment)
-    return document.values
+    """`--set` flags by the name of the setting that they change, to be given to `merged`."""
+    changes: dict[str, Any] = {}
+    for key, value in map(_read_assignment, assignments):
+        changes.setdefault(key.partition(".")[0], _Edits()).append((key, value))
+    return changes
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` applied. A dotted key reaches inside a mapping, and mappings merge."""
+def _read_assignment(assignment: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in assignment.partition("="))
+    origin = f"--set {assignment}"
+    if not key or not equals:
+        raise UserError(f"{origin}: write key=value, as in --set lr=3e-4.")
+    # In a file these would be a comment or markup, and the value would silently be lost.
+    if text.startswith(("#", "&", "|", ">", "---")) or re.match(r"[^\[{'\"].*\s#", text):
+        return key, text
+    return key, Reader(origin, numbered=False).read(text, key)
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[Any, Any]) -> dict[str, Any]:
+    """`base` with `changes` applied. Neither is altered.
+
+    A dotted key reaches inside a setting. A setting that is a mapping, such as `env_config`, keeps
+    the entries that are not named. An entry's value is data, and is replaced whole.
+    """
     result = dict(base)
-    for dotted, value in changes.items():
-        key, _, rest = dotted.partition(".")
-        value = {rest: value} if rest else value
-        if isinstance(value, dict):
-            inner = result[key] if isinstance(result.get(key), dict) else {}
-            value = inner | value if key in _KEYED_BY_SETTING else merged(inner, value)
-        result[key] = value
+    for name, change in changes.items():
+        for dotted, value in change if isinstance(change, _Edits) else [(name, change)]:
+            key, _, rest = dotted.partition(".") if isinstance(dotted, str) else (dotted, "", "")
+            held = result.get(key)
+            if rest and key in _KEYED_BY_SETTING:
+                value, rest = {rest: value}, ""
+            if rest:
+                value = _replaced(held, rest, value)
+            elif isinstance(value, dict) and isinstance(held, dict):
+                value = held | value
+            result[key] = value
     return result
 
 
-def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
+def _replaced(data: Any, path: str, value: Any) -> Any:
+    """A copy of `data` with `value` at a dotted path. Keys that exist may have dots in them."""
+    if not path:
+        return value
+    data = data.copy() if isinstance(data, dict | list) else {}
+    held = list(data) if isinstance(data, dict) else range(len(data))
+    if fitting := [key for key in held if f"{path}.".startswith(f"{key}.")]:
+        key = max(fitting, key=lambda key: len(str(key)))
+        data[key] = _replaced(data[key], path[len(str(key)) + 1 :], value)
+    elif isinstance(data, list):
+        raise UserError(f"{path!r} is not a position in the list {data}. The first is 0.")
+    else:
+        parts = re.fullmatch(r"""(?:(["'])(.*?)\1|(-?[1-9]\d*|0)|([^.]*))(?:\.(.*))?""", path, re.S)
+        assert parts
+        _, quoted, number, word, rest = parts.groups()
+        key = int(number) if number else quoted or word
+        data[key] = _replaced(data.get(key), rest or "", value)
+    return data
+
+
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys, for display."""
     flat: dict[str, Any] = {}
     for key, value in values.items():
         if isinstance(value, dict):
             flat |= flattened(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat
-
-
-class _Reader:
-    def __init__(self, source: str, numbered: bool) -> None:
-        self.origins: dict[str, str] = {}
-        self._source = source
-        self._numbered = numbered
-        self._yaml = YAML(typ="safe", pure=True)
-        self._count = 0
-
-    def read(self, text: str | bytes) -> Any:
-        try:
-            root = self._yaml.compose(text)
-            return None if root is None else self._value(root, "")
-        except YAMLError as error:
-            if not isinstance(error, MarkedYAMLError):
-                raise UserError(f"{self._source} is not plain text: save it as UTF-8.") from error
-            where, problem = self._where(error.problem_mark), error.problem
-            # The two causes that cannot be seen in an editor.
-            hint = "Check for tabs and no-break spaces: YAML takes plain spaces only."
-            raise UserError(f"{where}: not valid YAML: {problem}. {hint}") from error
-        except RecursionError as error:
-            raise UserError(f"{self._source}: values are nested too deeply.") from error
-
-    def _where(self, mark: Any) -> str:
-        return f"{self._source}, line {mark.line + 1}" if mark and self._numbered else self._source
-
-    def _value(self, node: Node, path: str) -> Any:
-        self._count += 1
-        if self._count > MAX_VALUES:
-            raise UserError(f"{self._source} expands to over {MAX_VALUES:,} values.")
-        if isinstance(node, ScalarNode):
-            return self._scalar(node, path)
-        if not str(node.tag).endswith((":map", ":seq")):
-            raise UserError(f"{self._where(node.start_mark)}: not valid YAML: unknown tag.")
-        if isinstance(node, MappingNode):
-            return self._mapping(node, path)
-        return [self._value(item, path) for item in node.value]
-
-    def _mapping(self, node: MappingNode, path: str) -> dict[str, Any]:
-        inherited: dict[str, Any] = {}
-        values: dict[str, Any] = {}
-        for key_node, value_node in node.value:
-            key, where = key_node.value, self._where(key_node.start_mark)
-            if not isinstance(key, str):
-                raise UserError(f"{where}: a key must be a plain name.")
-            if key == "<<" and isinstance(value_node, MappingNode):
-                inherited |= self._value(value_node, path)
-                continue
-            dotted = f"{path}.{key}" if path else key
-            if key in values:
-                raise UserError(f"{where}: {key!r} is repeated ({self.origins[dotted]}). Keep one.")
-            self.origins[dotted] = where
-            values[key] = self._value(value_node, dotted)
-        return inherited | values
-
-    def _scalar(self, node: ScalarNode, path: str) -> Any:
-        if node.style is None and node.value.lower() in _BOOLEANS:
-            return _BOOLEANS[node.value.lower()]
-        try:
-            value = self._yaml.constructor.construct_object(node)
-        except ValueError:  # shaped like a date or a number, without being one
-            return node.value
-        if isinstance(value, float):
-            if not math.isfinite(value):
-                raise UserError(f"{self._where(node.start_mark)}: {path or 'it'} must be finite.")
-            # 1e6 is how people write a million.
-            return int(value) if "e" in node.value.lower() and value.is_integer() else value
-        return value if isinstance(value, str | int | None) else node.value

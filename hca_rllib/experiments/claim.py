@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+import logging
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
-
-from filelock import FileLock, Timeout
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.experiment import Experiment, Trial
 from hca_rllib.experiment_files.schema import ADJUSTABLE, resolve_config
-from hca_rllib.experiment_files.yaml_input import flattened
-from hca_rllib.experiments.files import PARTIAL, write_json, writing
-from hca_rllib.experiments.periodic import every
+from hca_rllib.experiments.files import PARTIAL, write_json
+from hca_rllib.experiments.locks import lease, locked
+from hca_rllib.experiments.lossless import from_json, to_json
 from hca_rllib.experiments.run_folder import (
     FORMAT_VERSION,
     RUN_FILE,
@@ -28,8 +26,10 @@ from hca_rllib.experiments.run_folder import (
 )
 from hca_rllib.experiments.storage import Store
 
+log = logging.getLogger(__name__)
+
 COMMAND_LOCK = ".command.lock"
-HEARTBEAT_S = 10.0
+_UNSET = "not set"
 ELSEWHERE = "Nothing was changed. Choose another folder with --out."
 
 
@@ -39,60 +39,16 @@ def claimed(store: Store, experiment: Experiment) -> Iterator[list[Run]]:
     names = {name for name in store.names() if not name.startswith(".") and PARTIAL not in name}
     if names and names.isdisjoint({RUN_FILE, SWEEP_FILE}):
         raise UserError(f"{store.location} holds other files, and is not a run folder. {ELSEWHERE}")
-    with lease(store) if store.uri else locked(store.path / COMMAND_LOCK, wait_s=0):
+    with lease(store, COMMAND_LOCK) if store.uri else locked(store.path / COMMAND_LOCK, wait_s=0):
         store.pull(skip="checkpoints")
         _refuse_other_experiment(store, experiment)
+        _refuse_fewer_steps(store, experiment.trials)
         if experiment.is_sweep:
             runs = [trial.name for trial in experiment.trials]
-            record = {"experiment": experiment.document.values, "runs": runs}
+            record = {"experiment": to_json(experiment.document.values), "runs": runs}
             write_json(store.path / SWEEP_FILE, {"format": FORMAT_VERSION, **record})
             store.push([store.path / SWEEP_FILE])
         yield [_prepare(store, trial) for trial in experiment.trials]
-
-
-@contextmanager
-def locked(path: Path, wait_s: float) -> Iterator[None]:
-    """The operating system frees this lock however its holder dies."""
-    lock = FileLock(path, timeout=wait_s)
-    with writing(path.parent):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise _busy(path.parent) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def lease(store: Store) -> Iterator[None]:
-    """Object stores have no locks: the holder keeps rewriting a file, and a newcomer watches it."""
-    if seen := store.get(COMMAND_LOCK):
-        time.sleep(2.5 * HEARTBEAT_S)
-        if store.get(COMMAND_LOCK) not in (seen, b""):
-            raise _busy(store.location)
-
-    def beat() -> None:
-        store.put(COMMAND_LOCK, str(time.time()).encode())
-
-    def beat_if_reachable() -> None:
-        with suppress(UserError):
-            beat()
-
-    beat()
-    try:
-        with every(HEARTBEAT_S, beat_if_reachable):
-            yield
-    finally:
-        store.put(COMMAND_LOCK, b"")
-
-
-def _busy(location: object) -> UserError:
-    return UserError(
-        f"Another process is training in {location}. Wait for it, stop it, or choose another --out."
-    )
 
 
 def _refuse_other_experiment(store: Store, experiment: Experiment) -> None:
@@ -108,34 +64,80 @@ def _refuse_other_experiment(store: Store, experiment: Experiment) -> None:
         asked_for = experiment.document.values
         # A sweep may grow, by more seeds or more values, as long as it keeps every old trial.
         dropped = set(record["runs"]) - {trial.name for trial in experiment.trials}
-        if dropped or record["experiment"].get("asha") != asked_for.get("asha"):
-            _refuse_differences(where, record["experiment"], asked_for)
+        if dropped or record["experiment"].get("asha") != to_json(asked_for.get("asha")):
+            _refuse_differences(where, from_json(record["experiment"]), asked_for)
     for trial in experiment.trials:
-        if (folder / trial.name / RUN_FILE).exists():
-            # Resolved again, so that settings newer than the run take their defaults.
-            held_config = resolve_config(open_run(folder / trial.name).config)
-            _refuse_differences(where, held_config, trial.config)
+        if run := _existing(store, trial):
+            _refuse_differences(where, _with_defaults(run.config), trial.config)
+
+
+def _with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings that are newer than the run take their defaults."""
+    defaults = resolve_config({"env": config["env"]})
+    return {key: config.get(key, default) for key, default in defaults.items()}
 
 
 def _refuse_differences(where: str, held: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
-    held, asked = flattened(held), flattened(asked)
     lines = [
-        f"  {key}: {held.get(key, 'not set')} there, {asked.get(key, 'not set')} here\n"
-        for key in held | asked
-        if key not in ADJUSTABLE and held.get(key) != asked.get(key)
+        f"  {line}\n"
+        for key in {**held, **asked}
+        if key not in ADJUSTABLE
+        for line in _differences(key, held.get(key, _UNSET), asked.get(key, _UNSET))
     ]
     if lines:
-        raise UserError(f"{where} holds another experiment:\n{''.join(lines)}{ELSEWHERE}")
+        raise UserError(f"{where} holds another experiment:\n{''.join(lines[:20])}{ELSEWHERE}")
+
+
+def _differences(key: str, held: Any, asked: Any) -> Iterator[str]:
+    if isinstance(held, dict) and isinstance(asked, dict):
+        for inner in held | asked:
+            pair = held.get(inner, _UNSET), asked.get(inner, _UNSET)
+            yield from _differences(f"{key}.{inner}", *pair)
+    elif to_json(held) != to_json(asked):
+        there, here = (textwrap.shorten(str(one), 200) for one in (held, asked))
+        if there == here:
+            there, here = (textwrap.shorten(repr(one), 200) for one in (held, asked))
+        yield f"{key}: {there} there, {here} here"
+
+
+def _refuse_fewer_steps(store: Store, trials: Sequence[Trial]) -> None:
+    """Training cannot be taken back, and a shorter record would misstate the run."""
+    held = [(trial, _existing(store, trial)) for trial in trials]
+    for trial, run in held:
+        steps = trial.config["steps"]
+        if not run or steps >= run.config["steps"]:
+            continue
+        trained = max((row["env_steps"] for row in run.progress()), default=0)
+        if trained <= steps:
+            continue
+        message = (
+            f"{store.location} has trained {trained:,} steps, more than the {steps:,} asked for."
+        )
+        if not all(run and run.status in ("finished", "stopped") for _, run in held):
+            raise UserError(
+                f"{message} Go on with --steps {run.config['steps']}, or use another --out."
+            )
+        log.warning("%s It stays as it is. For a shorter run, use another --out.", message)
+        return
+
+
+def _existing(store: Store, trial: Trial) -> Run | None:
+    path = store.path / trial.name
+    return open_run(path) if (path / RUN_FILE).exists() else None
 
 
 def _prepare(store: Store, trial: Trial) -> Run:
-    path = store.path / trial.name
-    before = open_run(path) if (path / RUN_FILE).exists() else None
-    if before and before.config == trial.config:
+    path, before = store.path / trial.name, _existing(store, trial)
+    ended = before is not None and before.status in ("finished", "stopped")
+    # A run that trains no further keeps the record of how it was trained.
+    if before and (
+        to_json(before.config) == to_json(trial.config)
+        or (ended and trial.config["steps"] <= before.config["steps"])
+    ):
         return before
     run = create_run(path, trial.config)
     store.push([path / RUN_FILE])
-    if before and before.status == "finished" and trial.config["steps"] > before.config["steps"]:
+    if run.status == "finished":
         run.set_status("pending")
         store.push([path / STATUS_FILE])
     return run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 from collections import Counter
 from importlib.resources import files
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.experiment import Experiment
-from hca_rllib.experiments.files import write_json
+from hca_rllib.experiments.lossless import to_json
 from hca_rllib.experiments.run_folder import RUN_FILE, SWEEP_FILE
 
 EXPERIMENT_FILE = "submitted-experiment.json"
@@ -28,7 +29,8 @@ def gather(experiment: Experiment, folder: Path, into: Path) -> None:
     for package in ("hca_envs", "hca_rllib", "hca_rllib.tuned_examples"):
         source, copy = str(files(package)), into.joinpath(*package.split("."))
         shutil.copytree(source, copy, ignore=shutil.ignore_patterns(*_SKIPPED), dirs_exist_ok=True)
-    write_json(into / EXPERIMENT_FILE, experiment.document.values)
+    text = json.dumps(to_json(experiment.document.values), ensure_ascii=False)
+    (into / EXPERIMENT_FILE).write_text(text, encoding="utf-8")
 
 
 def _users_files(folder: Path) -> list[Path]:

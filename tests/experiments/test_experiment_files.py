@@ -6,7 +6,7 @@ import pytest
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiment_files.naming import folder_name
-from hca_rllib.experiment_files.yaml_input import parse_overrides
+from hca_rllib.experiment_files.yaml_input import merged, parse_overrides
 
 DOCS = Path(__file__).parents[2] / "docs"
 CLEAN = "# Café\nenv: hca/DelayedEffect-v0\nenv_config:\n  length: 50\nlr: 0.0003\nsteps: 1000000\n"
@@ -62,7 +62,8 @@ def test_set_reaches_the_env_and_keeps_its_other_knobs(load):
 
 
 def test_overrides_reach_any_depth_and_keep_their_neighbours():
-    overrides = parse_overrides(["a.b={c: 1, d: 2}", "a.b.c=1e3", "a.day=2024-01-02", "a.e='no'"])
+    flags = ["a.b={c: 1, d: 2}", "a.b.c=1e3", "a.day=2024-01-02", "a.e='no'"]
+    overrides = merged({}, parse_overrides(flags))
     assert overrides == {"a": {"b": {"c": 1000, "d": 2}, "day": "2024-01-02", "e": "no"}}
 
 
@@ -79,10 +80,10 @@ def test_overrides_reach_any_depth_and_keep_their_neighbours():
         ),
         ("seed: 1\ngamma: 1.5", "line 3: gamma must be from 0 to 1"),
         ("grid:\n  gamma: [0.9, 2]", "line 3: gamma must be from 0 to 1"),
-        ("lr: .nan", "line 2: lr must be finite"),
-        ("steps: true", "line 2: steps must be a valid integer"),
-        ("steps: 1,000", "line 2: steps must be a valid integer, not the text '1,000'"),
-        ("grid:\n  lr: 0.1", "line 3: grid.lr must be a valid array"),
+        ("lr: .nan", "line 2: lr must be a finite number"),
+        ("steps: true", "line 2: steps must be a number"),
+        ("steps: 1,5", "line 2: steps must be a valid integer, not the text '1,5'"),
+        ("grid:\n  lr: 0.1", "line 3: grid.lr must be a list"),
         ("grid:\n  seed: [0, 1]", "line 3: to run several seeds, write `seeds: N`"),
         ("grid:\n  lr: [0.1, 1e-1]", "line 3: grid.lr has the same value twice"),
         ("asha: {grace_steps: 5}", "line 2: asha needs several settings"),
@@ -184,7 +185,7 @@ def test_the_manual_gives_every_setting_with_its_true_default():
     manual = "\n\n".join(page.read_text() for page in DOCS.glob("*.md"))
     tables = re.findall(r"^\| Key \| Default \| Meaning \|$.*?\n\n", manual, re.M | re.S)
     rows = re.findall(r"^\| `(\w+)` \| `(.+?)` \|", "".join(tables), re.M)
-    documented = parse_overrides(["env=CartPole-v1", *map("=".join, rows)])
+    documented = merged({"env": "CartPole-v1"}, parse_overrides(map("=".join, rows)))
     assert documented == only_config(load_experiment("CartPole-v1"))
 
 

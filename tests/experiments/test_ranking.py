@@ -1,7 +1,7 @@
 import json
 
 from hca_rllib.experiment_files.experiment import load_experiment
-from hca_rllib.experiment_files.schema import Asha
+from hca_rllib.experiment_files.sweeps import Asha
 from hca_rllib.launching.asha import Halving
 from hca_rllib.terminal.standings import Standing, ranked
 

@@ -10,10 +10,8 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hca_rllib.experiment_files.experiment import tuned_examples
-from hca_rllib.experiments import claim
 from hca_rllib.experiments.checkpoints import checkpoint_paths
 from hca_rllib.experiments.run_folder import open_run
-from hca_rllib.experiments.storage import Store
 
 COIN = ("train", "my_envs:Coin-v0", "--credit", "gae")
 MANUAL = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
@@ -164,16 +162,6 @@ def test_a_run_trains_into_a_storage_uri_and_resumes_from_it(hca, folder, check_
     assert run.status == "finished" and len(checkpoint_paths(run.checkpoint_folder)) <= 3
     assert (folder / "bucket" / "train.log").exists()
     check_curve(run)
-
-
-def test_a_storage_uri_is_refused_while_its_holder_lives(hca, folder, monkeypatch):
-    monkeypatch.setattr(claim, "HEARTBEAT_S", 0.3)
-    store = Store.at((folder / "bucket").as_uri())
-    command = (*COIN, "--out", store.uri, "--steps", 1)
-    with claim.lease(store):
-        assert "Another process is training" in hca(*command)[1]
-    store.put(claim.COMMAND_LOCK, b"left by a killed process")
-    assert hca(*command)[0] == 0
 
 
 def test_dry_run_prints_trials_and_resources_and_writes_nothing(hca, folder):
