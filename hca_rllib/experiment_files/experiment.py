@@ -22,7 +22,10 @@ from hca_rllib.settings.run import ADJUSTABLE
 
 FILE_KEYS = [*RUN_KEYS, *Sweep.model_fields, "description"]
 # Games with images need other settings than the defaults, so their ids start from these examples.
-_FAMILY_EXAMPLES = {"ALE": "atari-pong", "MinAtar": "minatar-breakout"}
+_FAMILY_EXAMPLES = {
+    r"(ale_py:)?(ALE/.*|\w+NoFrameskip-v\d)": "atari-pong",
+    r"(.*:)?MinAtar/.*": "minatar-breakout",
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Experiment:
     document: Document
     sweep: Sweep
     trials: list[Trial]
+    stated: frozenset[str]  # the settings that the user gave, and not a tuned example
 
     @property
     def is_sweep(self) -> bool:
@@ -49,7 +53,7 @@ def describe_examples() -> dict[str, str]:
 
 def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) -> Experiment:
     """Read TARGET, then apply each `--set` assignment and each flag that is not None."""
-    name, document = _read_target(target)
+    name, document, is_users = _read_target(target)
     before, was_sweep = flattened(document.values), is_sweep(document.values)
     for assignment in assignments:
         document.set_from_flag(assignment)
@@ -64,21 +68,31 @@ def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) 
         and (key not in before or as_text(before[key]) != as_text(value))
     }
     name += "-sweep" if is_sweep(document.values) and not was_sweep else ""
-    return _experiment(document, label(changes, name))
+    by_flag = {key: None for key, origin in document.origins.items() if origin.startswith("--")}
+    users = document.values if is_users else merged({"env": None}, by_flag)
+    return _experiment(document, label(changes, name), _named_settings(users))
 
 
 def experiment_from(values: Mapping[str, Any], name: str) -> Experiment:
     """The experiment that a file with these keys would describe. Values may be any objects."""
-    return _experiment(Document(merged({}, values)), name)
+    return _experiment(Document(merged({}, values)), name, _named_settings(values))
 
 
-def _experiment(document: Document, name: str) -> Experiment:
+def _experiment(document: Document, name: str, stated: frozenset[str]) -> Experiment:
     with located(document):
         _check_keys(document.values)
         _fix_overridden(document)
         sweep = parse_sweep(document.values)
         trials = expand_trials(document.values, sweep)
-    return Experiment(folder_name(name), document, sweep, trials)
+    return Experiment(folder_name(name), document, sweep, trials, stated)
+
+
+def _named_settings(values: Mapping[str, Any]) -> frozenset[str]:
+    variants = values.get("variants")
+    sections = [values, values.get("grid"), values.get("search")]
+    sections += variants.values() if isinstance(variants, dict) else ()
+    keys = (key for section in sections if isinstance(section, Mapping) for key in section)
+    return frozenset(str(key).partition(".")[0] for key in keys).intersection(RUN_KEYS)
 
 
 def _check_keys(values: Mapping[str, Any]) -> None:
@@ -125,18 +139,19 @@ def _origin(origins: dict[str, str], error: UserError) -> str | None:
     return origins[named[0]] if named else None
 
 
-def _read_target(target: str) -> tuple[str, Document]:
+def _read_target(target: str) -> tuple[str, Document, bool]:
+    """A name for the run, its settings, and whether those are the user's own."""
     path = Path(target).expanduser()
     if path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file():
-        return path.stem, read_document(path)
+        return path.stem, read_document(path), True
     examples = tuned_examples()
     if re.search(r"[:/]|-v\d+$", target):
-        family = _FAMILY_EXAMPLES.get(target.rpartition(":")[2].partition("/")[0])
+        family = next((v for ids, v in _FAMILY_EXAMPLES.items() if re.fullmatch(ids, target)), None)
         values = read_document(examples[family]).values if family else {}
         defaults = {key: value for key, value in values.items() if key in RUN_KEYS}
-        return re.split("[:/]", target)[-1], Document(defaults | {"env": target})
+        return re.split("[:/]", target)[-1], Document(defaults | {"env": target}), False
     if target in examples:
-        return target, read_document(examples[target])
+        return target, read_document(examples[target]), False
     near = get_close_matches(target.lower(), examples, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else "`hca list` shows them."
     raise UserError(

@@ -12,7 +12,7 @@ from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.experiment import Experiment, Trial
 from hca_rllib.experiment_files.schema import ADJUSTABLE, resolve_config
 from hca_rllib.experiments.files import PARTIAL, write_json
-from hca_rllib.experiments.locks import lease, locked
+from hca_rllib.experiments.locks import held
 from hca_rllib.experiments.lossless import from_json, to_json
 from hca_rllib.experiments.run_folder import (
     FORMAT_VERSION,
@@ -28,7 +28,6 @@ from hca_rllib.experiments.storage import Store
 
 log = logging.getLogger(__name__)
 
-COMMAND_LOCK = ".command.lock"
 _UNSET = "not set"
 ELSEWHERE = "Nothing was changed. Choose another folder with --out."
 
@@ -39,7 +38,7 @@ def claimed(store: Store, experiment: Experiment) -> Iterator[list[Run]]:
     names = {name for name in store.names() if not name.startswith(".") and PARTIAL not in name}
     if names and names.isdisjoint({RUN_FILE, SWEEP_FILE}):
         raise UserError(f"{store.location} holds other files, and is not a run folder. {ELSEWHERE}")
-    with lease(store, COMMAND_LOCK) if store.uri else locked(store.path / COMMAND_LOCK, wait_s=0):
+    with held(store):
         store.pull(skip="checkpoints")
         _refuse_other_experiment(store, experiment)
         _refuse_fewer_steps(store, experiment.trials)
@@ -57,8 +56,8 @@ def _refuse_other_experiment(store: Store, experiment: Experiment) -> None:
     if not is_run and not is_sweep:
         return
     if is_sweep != experiment.is_sweep:
-        held, asked = ("sweep", "single run") if is_sweep else ("single run", "sweep")
-        raise UserError(f"{where} holds a {held}, and this command is a {asked}. {ELSEWHERE}")
+        there, asked = ("sweep", "single run") if is_sweep else ("single run", "sweep")
+        raise UserError(f"{where} holds a {there}, and this command is a {asked}. {ELSEWHERE}")
     if is_sweep:
         record = read_versioned(folder / SWEEP_FILE)
         asked_for = experiment.document.values

@@ -6,7 +6,7 @@ import errno
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from hca_rllib.experiments.files import writing
 from hca_rllib.experiments.periodic import every
 from hca_rllib.experiments.storage import Store
 
+COMMAND_LOCK = ".command.lock"
 HEARTBEAT_S = 10.0
 LOOKS_PER_BEAT = 10
 SILENT_BEATS = 2.5  # a holder that misses this many is dead
@@ -25,20 +26,25 @@ SILENT_BEATS = 2.5  # a holder that misses this many is dead
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
+def held(store: Store) -> AbstractContextManager[None]:
+    """Keeps other commands out of a run's or a sweep's location."""
+    return lease(store, COMMAND_LOCK) if store.uri else locked(store.path / COMMAND_LOCK, wait_s=0)
+
+
 @contextmanager
 def locked(path: Path, wait_s: float) -> Iterator[None]:
     """The operating system's lock, which dies with its holder; a lease where there is none."""
-    with ExitStack() as held:
+    with ExitStack() as stack:
         with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                held.enter_context(FileLock(path, timeout=wait_s, fallback_to_soft=False))
+                stack.enter_context(FileLock(path, timeout=wait_s, fallback_to_soft=False))
             except Timeout:
                 raise _busy(path.parent) from None
             except OSError as error:
                 if error.errno not in _NO_LOCKS:
                     raise
-                held.enter_context(
+                stack.enter_context(
                     lease(Store(path.parent, path.parent.as_uri()), path.name, wait_s)
                 )
         yield

@@ -85,10 +85,9 @@ class Store:
     def pull(self, skip: str | None = None) -> None:
         """Download every file, except those in folders named `skip`."""
         for name in self._remote_files():
-            if skip not in PurePosixPath(name).parent.parts:
-                # A file may be gone since it was listed, as an old checkpoint of a live run is.
-                if (data := self.get(name)) is not None:
-                    write_atomically(self.path / name, data)
+            # A file may be gone since it was listed, as an old checkpoint of a live run is.
+            if skip not in Path(name).parent.parts and (data := self.get(name)) is not None:
+                write_atomically(self.path / name, data)
 
     def push(self, paths: Iterable[Path]) -> None:
         """Upload these files of the working copy, in order."""
@@ -144,7 +143,7 @@ class Store:
 
     def _remote_files(self) -> list[str]:
         names = [name for name, is_file in self._list("", recursive=True) if is_file]
-        # Hidden files are locks. Skipping them also skips `..`, which object stores allow in a name.
+        # Hidden files are locks. Skipping them also skips `..`, which an object's name may hold.
         return [str(name) for name in names if not any(part.startswith(".") for part in name.parts)]
 
     def _list(self, folder: str, recursive: bool) -> list[tuple[PurePosixPath, bool]]:

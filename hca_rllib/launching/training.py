@@ -20,8 +20,8 @@ from hca_rllib.experiments.checkpoints import (
     save_checkpoint,
     set_aside_after,
 )
-from hca_rllib.experiments.claim import locked
 from hca_rllib.experiments.files import write_json
+from hca_rllib.experiments.locks import locked
 from hca_rllib.experiments.progress_log import ProgressLog
 from hca_rllib.experiments.run_folder import (
     LOCK_FILE,

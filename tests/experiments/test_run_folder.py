@@ -5,7 +5,7 @@ import torch
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.checkpoints import checkpoint_paths, save_checkpoint
-from hca_rllib.experiments.claim import locked
+from hca_rllib.experiments.locks import locked
 from hca_rllib.experiments.run_folder import (
     LOCK_FILE,
     PROGRESS_FILE,
