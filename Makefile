@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint lowest
 
 demo: .venv/installed
 	$(BIN)/hca train demo
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+lowest: .venv/installed-dev
+	.ci/lowest
+
 # torch goes first and by its exact version, so that no other package chooses it.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -23,5 +26,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(PIP) --editable '.[atari,benchmarks,dev,export,mujoco,video]'
+	$(PIP) --editable '.[atari,benchmarks,dev,export,minari,mlflow,mujoco,optuna,s3,video,wandb]'
 	touch $@

@@ -12,10 +12,12 @@ RUN apt-get update \
 # torch has a layer of its own, so that a change to the code does not download it again.
 RUN pip install --no-cache-dir torch==2.13.0
 RUN --mount=type=bind,target=/source,rw \
-    pip install --no-cache-dir --constraint /source/constraints.txt "/source[atari]"
+    pip install --no-cache-dir --constraint /source/constraints.txt "/source[atari,s3]"
 
 RUN useradd --create-home --uid 1000 hca
 USER 1000:1000
 WORKDIR /home/hca
 ENV HOME=/home/hca RAY_USAGE_STATS_ENABLED=0
+# Ray's launcher only selects NVIDIA's runtime, which shows no GPU unless the image asks for it.
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["hca", "--help"]

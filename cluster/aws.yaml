@@ -24,6 +24,9 @@ available_node_types:
     resources: {CPU: 0}  # No trial runs on the head.
     node_config: &node
       InstanceType: m6i.xlarge
+      # Ubuntu with Docker, NVIDIA's runtime and driver 580 or later, which torch's CUDA 13 needs.
+      # docs/clusters.md has the command that prints its id. Ray's own choice is too old.
+      ImageId: ami-REPLACE-ME
       # Your own group, which lets in its members, and SSH from your address alone.
       # Without this line, Ray makes a group that opens SSH to everyone.
       SecurityGroupIds: [sg-REPLACE-ME]
@@ -43,14 +46,14 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 2
+    labels: {hca-gpu-only: "true"}  # Starts only for trials that set num_gpus_per_learner.
     resources: {}
     node_config:
       <<: *node
       InstanceType: g5.4xlarge
 
 setup_commands: []
-head_setup_commands:
-  - pip install --user boto3
+head_setup_commands: []  # The image has boto3, with which the head starts the workers.
 head_start_ray_commands:
   - ray stop
   - >-

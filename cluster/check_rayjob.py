@@ -24,6 +24,6 @@ def validate(job, definition):
 
 
 if __name__ == "__main__":
-    load = YAML(typ="safe").load
-    validate(load(Path(__file__).with_name("rayjob.yaml")), load(Path(sys.argv[1])))
+    *_, job = YAML(typ="safe").load_all(Path(__file__).with_name("rayjob.yaml"))
+    validate(job, YAML(typ="safe").load(Path(sys.argv[1])))
     print("rayjob.yaml fits the schema.")

@@ -1,5 +1,12 @@
 # A sweep on Kubernetes, for KubeRay 1.7:  kubectl apply --filename cluster/rayjob.yaml
 # Replace each REPLACE-ME first. See docs/clusters.md.
+# Give this account access to the bucket. The head writes there too, and if it named no account,
+# KubeRay would make it a new one for each cluster.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hca
+---
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -24,6 +31,7 @@ spec:
         num-cpus: "0"  # No trial runs on the head.
       template:
         spec:
+          serviceAccountName: hca
           securityContext: &pod-security
             runAsNonRoot: true
             seccompProfile: {type: RuntimeDefault}
@@ -33,6 +41,8 @@ spec:
               securityContext: &container-security
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
+              env: &no-gpu  # The image asks for every GPU of its node, and this pod has none.
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}
               envFrom: &storage-credentials
                 - secretRef: {name: hca-storage, optional: true}
               resources:
@@ -44,20 +54,24 @@ spec:
         maxReplicas: 10
         template:
           spec:
+            serviceAccountName: hca
             securityContext: *pod-security
             containers:
               - name: ray-worker
                 image: *image
                 securityContext: *container-security
+                env: *no-gpu
                 envFrom: *storage-credentials
                 resources:
                   requests: {cpu: "8", memory: 16Gi}
                   limits: {cpu: "8", memory: 16Gi}
-      - groupName: gpu  # Starts only for trials that set num_gpus_per_learner.
+      - groupName: gpu
+        labels: {hca-gpu-only: "true"}  # Starts only for trials that set num_gpus_per_learner.
         minReplicas: 0
         maxReplicas: 2
         template:
           spec:
+            serviceAccountName: hca
             securityContext: *pod-security
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

@@ -70,7 +70,7 @@ class Store:
 
     @property
     def tensorboard_command(self) -> str:
-        """What shows the curves. TensorBoard takes no query in a URI, and reads S3 through s3fs."""
+        """What shows the curves. TensorBoard takes no query in a URI, and reads S3 through boto3."""
         parts = urlsplit(self.uri or "")
         if parts.scheme in ("", "file"):
             return shlex.join(["tensorboard", "--logdir", unquote(parts.path) or str(self.path)])
@@ -79,7 +79,7 @@ class Store:
         if endpoint := query.get("endpoint_override"):
             url = endpoint if "://" in endpoint else f"{query.get('scheme', 'https')}://{endpoint}"
             words = ["env", f"AWS_ENDPOINT_URL={url}", *words]
-        needs_extra = parts.scheme == "s3" and not find_spec("s3fs")
+        needs_extra = parts.scheme == "s3" and not find_spec("boto3")
         return shlex.join(words) + ("  # after installing the s3 extra" if needs_extra else "")
 
     def pull(self, skip: str | None = None) -> None:

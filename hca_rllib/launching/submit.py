@@ -8,6 +8,8 @@ import os
 import re
 import shlex
 import tempfile
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,8 @@ from hca_rllib.launching.upload import EXPERIMENT_FILE, gather
 
 # `ray job stop` would otherwise kill the job three seconds after asking it to save.
 _JOB_VARIABLES = {"RAY_JOB_STOP_WAIT_TIME_S": "150"}
+RECONNECTS = 30
+RECONNECT_S = 2.0
 
 
 def submit_job(experiment: Experiment, address: str, out: str | None, detach: bool) -> int:
@@ -54,17 +58,42 @@ def submit_job(experiment: Experiment, address: str, out: str | None, detach: bo
     if detach:
         return 0
     try:
-        asyncio.run(_stream(client, job))
+        info = _follow(client, job)
     except KeyboardInterrupt:
         print(f"\nThe job goes on.\n{hints}")
         return 130
-    info = client.get_job_info(job)
+    if info is None:
+        raise UserError(f"Lost the connection to {address}. The job is not stopped.\n{hints}")
     if info.status != JobStatus.SUCCEEDED:
         reason = (info.message or "").partition(", last available logs")[0]
         raise UserError(f"Job {job} is {info.status.value.lower()}. {reason}")
     return 0
 
 
-async def _stream(client: Any, job: str) -> None:
-    async for text in client.tail_job_logs(job):
-        print(text, end="", flush=True)
+def _follow(client: Any, job: str) -> Any:
+    """Prints the job's log, and gives its record once it has ended, or None if out of reach."""
+    from aiohttp import ClientError
+
+    printed = 0
+
+    async def stream() -> None:
+        nonlocal printed
+        received = 0
+        async for text in client.tail_job_logs(job):  # from the log's start, each time
+            print(text[max(printed - received, 0) :], end="", flush=True)
+            received += len(text)
+            printed = max(printed, received)
+
+    failures = 0
+    while failures < RECONNECTS:
+        failures += 1
+        with suppress(OSError, RuntimeError, ClientError):
+            asyncio.run(stream())
+            if (info := client.get_job_info(job)).status.is_terminal():
+                return info
+        with suppress(OSError, RuntimeError):
+            # A proxy closes a connection that is quiet. Only a server that is gone counts.
+            if not client.get_job_status(job).is_terminal():
+                failures = 0
+        time.sleep(RECONNECT_S)
+    return None

@@ -13,13 +13,14 @@ from ruamel.yaml import YAML
 from hca_rllib import __version__
 from hca_rllib.cli.main import app
 from hca_rllib.experiment_files.experiment import load_experiment
+from hca_rllib.launching.placement import GPU_ONLY_LABEL, placed
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 
 
 def load(name):
-    return YAML(typ="safe").load(CLUSTER / name)
+    return list(YAML(typ="safe").load_all(CLUSTER / name))[-1]
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", "rayjob.yaml", "aws.yaml", "slurm.sh"])
@@ -54,6 +55,61 @@ def test_the_rayjob_is_private_scales_from_zero_and_ends():
         pod = group["template"]["spec"]
         assert pod["securityContext"]["runAsNonRoot"]
         assert pod["containers"][0]["image"].endswith(f":{__version__}")
+
+
+def test_every_pod_runs_as_the_account_that_the_file_creates():
+    account, job = YAML(typ="safe").load_all(CLUSTER / "rayjob.yaml")
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
+    assert account["kind"] == "ServiceAccount"
+    names = {group["template"]["spec"]["serviceAccountName"] for group in groups}
+    assert names == {account["metadata"]["name"]}
+
+
+def test_aws_workers_name_their_image_and_are_shown_their_gpus():
+    config = load("aws.yaml")
+    for kind in config["available_node_types"].values():
+        assert kind["node_config"]["ImageId"].startswith("ami-")
+    variables = "NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+    assert variables in (CLUSTER / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize(
+    ("bundle", "adjust", "started"),
+    [
+        ({"CPU": 1}, lambda request: request, {"cpu": 10, "gpu": 1}),  # Ray left to itself
+        ({"CPU": 1}, placed, {"cpu": 10}),
+        ({"CPU": 1, "GPU": 1}, placed, {"gpu": 2}),
+    ],
+)
+def test_rays_autoscaler_starts_gpu_nodes_only_for_gpu_trials(bundle, adjust, started):
+    from ray.autoscaler.v2.instance_manager.config import NodeTypeConfig
+    from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingRequest
+    from ray.autoscaler.v2.utils import ResourceRequestUtil
+    from ray.core.generated.autoscaler_pb2 import GangResourceRequest
+    from ray.core.generated.common_pb2 import LabelSelectorOperator
+    from ray.tune import PlacementGroupFactory
+
+    groups = load("rayjob.yaml")["spec"]["rayClusterSpec"]["workerGroupSpecs"]
+    assert groups[1]["labels"] == load("aws.yaml")["available_node_types"]["gpu"]["labels"]
+    kinds = {}
+    for group in groups:
+        limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+        resources = {"CPU": int(limits["cpu"]), "GPU": int(limits.get("nvidia.com/gpu", 0))}
+        name, labels = group["groupName"], group.get("labels", {})
+        kinds[name] = NodeTypeConfig(
+            name, 0, group["maxReplicas"], resources=resources, labels=labels
+        )
+    selectors = adjust(PlacementGroupFactory([bundle]))._kwargs.get("bundle_label_selector", [])
+    assert selectors in ([], [{GPU_ONLY_LABEL: "!true"}])
+    excluded = [[(GPU_ONLY_LABEL, LabelSelectorOperator.LABEL_OPERATOR_NOT_IN, ["true"])]]
+    demand = ResourceRequestUtil.make(bundle, label_selectors=excluded if selectors else None)
+    trials = [GangResourceRequest(requests=[demand]) for _ in range(81)]
+    request = SchedulingRequest(
+        node_type_configs=kinds, gang_resource_requests=trials, disable_launch_config_check=True
+    )
+    launches = ResourceDemandScheduler().schedule(request).to_launch
+    assert {launch.instance_type: launch.count for launch in launches} == started
 
 
 def test_the_rayjobs_command_is_one_that_hca_accepts():
