@@ -10,12 +10,13 @@ import pytest
 ROOT = Path(__file__).parent.parent
 BASE = {"hca_rllib.errors", "hca_rllib.lookup", "hca_rllib.settings"}
 MATHEMATICS = BASE | {"torch", "hca_rllib.credit", "hca_rllib.networks", "hca_rllib.optimization"}
-LEARNING = MATHEMATICS | {"hca_rllib.learning"}
+LEARNING = MATHEMATICS | {"hca_rllib.learning", "hca_rllib.redistribution"}
 # Beside the standard library, each folder may import only these.
 ALLOWED = {
     "envs/hca_envs": {"gymnasium", "numpy", "hca_envs"},
     "hca_rllib/credit": MATHEMATICS,
     "hca_rllib/networks": MATHEMATICS - {"hca_rllib.credit"},
+    "hca_rllib/redistribution": MATHEMATICS | {"hca_rllib.redistribution"},
     "hca_rllib/learning": LEARNING,
     "hca_rllib/sampling": LEARNING
     | {"numpy", "gymnasium", "ale_py", "minatar", "hca_envs", "hca_rllib.sampling"},

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from hca_rllib.credit.estimator import Metrics
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.minibatches import Columns, minibatches
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
+from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.networks.agent import Agent
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
 from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
@@ -32,6 +34,9 @@ class Updater(nn.Module):
         with self._seeded(0):
             build = estimator_class(settings.credit)
             self.estimator = build(agent.actions, agent.feature_size, settings)
+            self.redistributor = None
+            if mode := settings.redistribution:
+                self.redistributor = make_redistributor(agent, force=mode is True)
         self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
         self.to(self.device)
         self._entropy_coeff = torch.zeros((), device=self.device)
@@ -59,6 +64,7 @@ class Updater(nn.Module):
         with self._seeded(1 + learner_rank()):
             self.agent.update_obs_stats(fragment.obs)
             batch = to_trajectories(self.agent, fragment)
+            batch, scalars = self._redistribute(fragment, batch)
             with torch.no_grad():
                 credit = self.estimator.credit(batch)
             rows = total_rows / learner_count() if total_rows else len(batch.rewards)
@@ -73,11 +79,21 @@ class Updater(nn.Module):
                 metrics = self.estimator.learn(batch, credit) | self._train(
                     columns, rows, env_steps
                 )
+        metrics |= scalars
         if credit.value_targets is not None:
             metrics["explained_variance"] = _explained(batch.values, credit.value_targets)
         # The only transfer of results to the host.
         totals = sum_over_learners(torch.stack([value.float() for value in metrics.values()]))
         return dict(zip(metrics, (totals / learner_count()).tolist(), strict=True))
+
+    def _redistribute(
+        self, fragment: Fragment, batch: Trajectories
+    ) -> tuple[Trajectories, Metrics]:
+        if self.redistributor is None:
+            return batch, {}
+        with self._seeded(0):  # every learner trains the same reward model
+            result = self.redistributor(*redistributor_inputs(self.agent, fragment, batch))
+        return replace(batch, rewards=result.rewards), result.scalars
 
     @contextmanager
     def _seeded(self, stream: int) -> Iterator[None]:

@@ -1,7 +1,11 @@
 """Sums over all learners. With one learner these change nothing."""
 
+from typing import TypeVar
+
 import torch.distributed as dist
 from torch import Tensor
+
+Value = TypeVar("Value")
 
 
 def learner_count() -> int:
@@ -23,3 +27,11 @@ def max_over_learners(tensor: Tensor) -> Tensor:
     if learner_count() > 1:
         dist.all_reduce(tensor, dist.ReduceOp.MAX)
     return tensor
+
+
+def gather_from_learners(value: Value) -> list[Value]:
+    """Every learner's `value`, by rank. Every learner must call it."""
+    values = [value] * learner_count()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values

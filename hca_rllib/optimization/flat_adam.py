@@ -10,16 +10,22 @@ from hca_rllib.optimization.all_reduce import learner_count, sum_over_learners
 
 
 class FlatAdam(nn.Module):
-    """Averages gradients over all learners. Its moments are buffers, so they move and save."""
+    """Its moments are buffers, so they move and save. It `averages` gradients over all learners."""
 
     mean: Tensor
     square: Tensor
     steps: Tensor
 
-    def __init__(self, parameters: Iterable[nn.Parameter], lr: float) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        lr: float,
+        weight_decay: float = 0.0,
+        averages: bool = True,
+    ) -> None:
         super().__init__()
-        self.lr = lr
-        self._trained = list(parameters)
+        self.lr, self._weight_decay, self._averages = lr, weight_decay, averages
+        self._trained = [parameter for parameter in parameters if parameter.requires_grad]
         size = sum(parameter.numel() for parameter in self._trained)
         self.register_buffer("mean", self._trained[0].new_zeros(size))
         self.register_buffer("square", self._trained[0].new_zeros(size))
@@ -41,7 +47,7 @@ class FlatAdam(nn.Module):
     def step(self, gradient: Tensor, max_norm: float | None = None) -> None:
         if self._flat.data_ptr() != self._trained[0].data_ptr():
             self._share_storage()
-        if learner_count() > 1:
+        if self._averages and learner_count() > 1:
             sum_over_learners(gradient).div_(learner_count())
         if max_norm is not None:
             gradient.mul_((max_norm / gradient.norm()).clamp_(max=1))
@@ -57,7 +63,8 @@ class FlatAdam(nn.Module):
             beta1=0.9,
             beta2=0.999,
             lr=self.lr,
-            weight_decay=0.0,
+            weight_decay=self._weight_decay,
+            decoupled_weight_decay=True,
             eps=1e-5,
             maximize=False,
         )

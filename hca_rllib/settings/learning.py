@@ -13,6 +13,7 @@ class Settings(NetworkSettings, CreditSettings):
     """Everything about learning: credit, the update, the batch and the networks."""
 
     credit: str = "gated"
+    redistribute: bool | Literal["auto"] | None = None
     lr: Schedule = 2.5e-3
     entropy_coeff: Schedule = 0.03
     vf_loss_coeff: float = 0.5
@@ -32,6 +33,8 @@ class Settings(NetworkSettings, CreditSettings):
             is_schedule,
             "0 or more, or a schedule [[0, value], [later step, value], ...]",
         )
+        modes = (None, "auto", True, False)
+        require(self, "redistribute", modes.__contains__, "auto, true or false")
         require(self, "vf_loss_coeff", lambda x: is_number(x) and x >= 0, "0 or more")
         require(self, "clip_param", lambda x: is_number(x) and x > 0, "above 0")
         require(self, "grad_clip", lambda x: x is None or (is_number(x) and x > 0), "above 0")
@@ -43,3 +46,10 @@ class Settings(NetworkSettings, CreditSettings):
             lambda x: x == "auto" or is_count(x),
             f"auto or {COUNT}",
         )
+
+    @property
+    def redistribution(self) -> bool | Literal["auto"]:
+        """Unset, it belongs to the default estimator, and the others stay as published."""
+        if self.redistribute is None:
+            return "auto" if self.credit == "gated" else False
+        return self.redistribute

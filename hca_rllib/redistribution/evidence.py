@@ -1,0 +1,91 @@
+"""The two running tests on new experience: whether to act, and whether the rest is only noise."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from hca_rllib.credit.trajectories import Trajectories
+from hca_rllib.networks.scan import sum_forward
+from hca_rllib.redistribution.steps import Steps
+
+_LONGEST_STRETCH = 1024
+_EPISODE_MEMORY = 0.998
+_EFFECT_MEMORY_STEPS = 200_000
+_EFFECT_HORIZONS = (0.0, 0.9, 0.99)
+_EFFECT_MARGIN = 9.0  # on top of the z² that the best of the tests reaches by luck
+
+
+class ReturnTest(nn.Module):
+    """Does the late model predict the returns of new episodes better than the on-time one?
+
+    Single rewards would not do. A model that has found a sharp cost, and missed the diffuse gain
+    that it buys, predicts rewards better and returns worse.
+    """
+
+    squared_errors: Tensor  # [2], of the on-time model and of the late one
+    episodes: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("squared_errors", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("episodes", torch.zeros((), dtype=torch.float64))
+        self._open: Tensor | None = None
+
+    def update(self, errors: Tensor, is_known: Tensor, steps: Steps) -> None:
+        """`errors` is [N, T, 2]. An endless episode is judged in stretches."""
+        closes = steps.ended | ((steps.ages + 1) % _LONGEST_STRETCH == 0)
+        terms = torch.cat([errors, steps.rewards.abs()[..., None]], -1) * is_known[..., None]
+        if self._open is not None and len(self._open) == len(terms):
+            terms[:, 0] += self._open * (steps.ages[:, :1] > 0)
+        goes_on = ~closes.roll(1, 1)
+        totals = sum_forward(terms, goes_on[..., None].to(terms.dtype))
+        self._open = totals[:, -1] * ~closes[:, -1:]
+        judged = totals[(steps.ended | (closes & (totals[..., 2] > 0))) & is_known][:, :2].double()
+        self.forget(_EPISODE_MEMORY ** len(judged))
+        self.squared_errors += judged.square().sum(0)
+        self.episodes += len(judged)
+
+    def forget(self, kept: float) -> None:
+        self.squared_errors *= kept
+        self.episodes *= kept
+
+    @property
+    def log_odds(self) -> float:
+        """The log of the likelihood ratio, for Gaussian errors."""
+        on_time, late = self.squared_errors.tolist()
+        return float(self.episodes) / 2 * math.log(on_time / late) if on_time and late else 0.0
+
+
+class ResidualTest(nn.Module):
+    """Does the reward that the model leaves unexplained still depend on the actions?
+
+    It is the score test of the policy gradient of that reward, for each context and horizon.
+    """
+
+    effect: Tensor
+    variance: Tensor
+
+    def __init__(self, contexts: int, directions: int) -> None:
+        super().__init__()
+        for name in ("effect", "variance"):
+            self.register_buffer(name, torch.zeros(contexts, directions * len(_EFFECT_HORIZONS)))
+
+    def statistics(
+        self, batch: Trajectories, contexts: Tensor, scores: Tensor, residuals: Tensor
+    ) -> Tensor:
+        """What `add` takes. It can be summed over learners."""
+        ahead = torch.stack([batch.sum_ahead(residuals, h) for h in _EFFECT_HORIZONS], -1)
+        terms = (scores[..., None] * ahead[..., None, :]).flatten(2).flatten(0, 1)
+        contexts = contexts.flatten(0, 1).T
+        return torch.stack([contexts @ terms, contexts.square() @ terms.square()])
+
+    def add(self, statistics: Tensor, steps: int) -> None:
+        kept = 1 / (1 + steps / _EFFECT_MEMORY_STEPS)
+        self.effect.mul_(kept).add_(statistics[0])
+        self.variance.mul_(kept**2).add_(statistics[1])
+
+    @property
+    def finds_an_effect(self) -> bool:
+        threshold = 2 * math.log(self.effect.numel()) + _EFFECT_MARGIN
+        return bool((self.effect.square() > threshold * self.variance).any())

@@ -1,0 +1,93 @@
+"""Fits the reward model to a finished log."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hca_rllib.redistribution.ledger import Ledger
+from hca_rllib.redistribution.model import RewardModel
+from hca_rllib.redistribution.pictures import PictureReader
+from hca_rllib.redistribution.replay import Replay
+from hca_rllib.redistribution.schedule import Schedule
+from hca_rllib.redistribution.search import ScheduleSearch, most_steps_searched
+from hca_rllib.redistribution.steps import Steps
+
+_STEPS_AT_ONCE = 8192
+_NETWORK_STEPS = 1_500_000  # the network trains on at most this many, counting repeats
+_MOST_REPLAYS = 12
+
+
+@dataclass(frozen=True)
+class FittedRewards:
+    """`gain` is the log of the Bayes factor for late rewards. Below about 4 none were found."""
+
+    model: RewardModel
+    gain: float
+    _log: Steps
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.model.schedule
+
+    @torch.no_grad()
+    def amounts(self, features: Tensor, actions: Tensor) -> Tensor:
+        """[M, 2], what each of any steps is paid at once, and what it earns beside that."""
+        pieces = zip(features.split(_STEPS_AT_ONCE), actions.split(_STEPS_AT_ONCE), strict=True)
+        return torch.cat([self.model.amounts_of(_as_steps(*piece))[0] for piece in pieces])
+
+    def paid(self, earned: Tensor) -> Tensor:
+        """[M, D], the payments that the schedule makes of earnings [M, D] on the log's steps."""
+        return Ledger(self.schedule).post(earned[None].double(), self._log).paid[0].to(earned)
+
+
+@torch.no_grad()
+def fit_log(
+    features: Tensor, actions: Tensor, rewards: Tensor, ended: Tensor, seed: int = 0
+) -> FittedRewards:
+    """Episodes lie end to end in `features` [M, F], `actions` [M, A], `rewards` and `ended` [M].
+
+    `actions` are floats, such as one-hot codes.
+    """
+    times = torch.arange(len(ended), device=ended.device)
+    ages = times - (times * ended.roll(1)).cummax(0).values
+    log = replace(
+        _as_steps(features, actions), rewards=rewards[None], ended=ended[None], ages=ages[None]
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = RewardModel(features.shape[1], actions.shape[1], PictureReader(()), forgets=False)
+        model.to(features.device).features.update_scale(log)
+        sample = log.times(slice(most_steps_searched(model.features.size)))
+        search = ScheduleSearch(sample, model.features(sample), model.features.group_sizes)
+        search.run(Schedule(), None)
+        model.adopt(search.best())
+        model.restart_sums()
+        replay, replays = Replay(), min(_NETWORK_STEPS / len(rewards), _MOST_REPLAYS)
+        span = min(_STEPS_AT_ONCE, max(len(rewards) // 32, 256))
+        for start in range(0, len(rewards), span):
+            steps = log.times(slice(start, start + span))
+            model.learn(
+                model.read(steps), steps, start + span, refits=start >= sample.rewards.numel()
+            )
+            replay.add(steps)
+            model.train_network(replay, steps, replays * steps.rewards.numel())
+        model.refit()
+    return FittedRewards(model, search.best().gain, log)
+
+
+def _as_steps(features: Tensor, actions: Tensor) -> Steps:
+    """A log's next observation is left out, so that `earned` depends on the step's own row."""
+    zeros, nothing = features.new_zeros(1, len(features)), features[None, :, :0]
+    return Steps(
+        features=features[None],
+        next_features=features[None],
+        actions=actions[None],
+        changes=nothing,
+        pictures=nothing,
+        rewards=zeros,
+        terminated=zeros.bool(),
+        ended=zeros.bool(),
+        ages=zeros.long(),
+        corrections=zeros,
+    )

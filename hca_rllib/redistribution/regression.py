@@ -1,0 +1,122 @@
+"""Sparse Bayesian regression of the payments on the features, in closed form (Tipping 2001).
+
+    r_t ≈ now · φ_t + earned · Σ_s φ_s P(step s is paid at t)
+
+With rewards held to the end, an episode is one equation. The priors, which the data choose, let a
+few dozen of those find the few features that matter.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hca_rllib.redistribution.ledger import Payments
+from hca_rllib.redistribution.schedule import Schedule
+from hca_rllib.redistribution.steps import Steps
+
+# The columns of the sums of products: these three, then φ, then its payments.
+REWARD, PAYDAY, ENDED, FIRST_FEATURE = range(4)
+_ITERATIONS = 10
+_POOLING = 0.1  # how many features' worth of evidence a group gives to each member's prior
+_LEAST_NOISE = 1e-6  # of the rewards' mean square
+
+
+class Sums(NamedTuple):
+    """Ordinary steps and paydays differ in their noise, so each kind has sums of its own."""
+
+    products: Tensor  # [2, K, K], float64
+    counts: Tensor  # [2]
+
+
+class Fit(NamedTuple):
+    weights: Tensor  # [K], zero for the columns that were left out
+    covariance: Tensor  # of the fitted weights
+    noise: (
+        Tensor  # [2], the variance of an ordinary step, and of a payday for each step that it pays
+    )
+    log_evidence: float
+
+
+def payday_sizes(payments: Payments) -> Tensor:
+    """[N, T], how many steps' earnings a payday pays, and at least 1. Errors add up over those."""
+    return torch.where(payments.paydays, payments.paid[..., 0].clamp_min(1), 1)
+
+
+def sum_products(features: Tensor, payments: Payments, steps: Steps, schedule: Schedule) -> Sums:
+    size = features.shape[-1]
+    flags = torch.stack([steps.rewards, payments.paydays, steps.ended], -1)
+    columns = [flags, features, payments.paid[..., :size]]
+    products = features.new_zeros(2, *[FIRST_FEATURE + 2 * size] * 2, dtype=torch.float64)
+
+    is_ordinary = payments.is_known & ~payments.paydays
+    rows = torch.cat(columns if schedule.bands else columns[:2], -1)
+    rows = rows.mul_(is_ordinary[..., None]).flatten(0, 1).double()
+    products[0, : rows.shape[1], : rows.shape[1]] = rows.T @ rows
+
+    due = (payments.is_known & payments.paydays).nonzero(as_tuple=True)
+    rows = torch.cat([column[due] for column in columns], -1).double()
+    products[1] = rows.T @ (rows / payday_sizes(payments)[due][:, None])
+    return Sums(products, torch.stack([is_ordinary.sum(), due[0].new_tensor(len(rows))]).double())
+
+
+def fit_late(sums: Sums, group_sizes: Sequence[int]) -> Fit:
+    """Rewards that come at once, and earnings that are paid by the schedule."""
+    return _fit(sums, FIRST_FEATURE, [*group_sizes, *group_sizes], sum(group_sizes))
+
+
+def fit_on_time(sums: Sums, group_sizes: Sequence[int]) -> Fit:
+    """The rival without earnings. It knows the paydays, which alone explain no credit."""
+    return _fit(sums, PAYDAY, [1, 1, *group_sizes], sum(group_sizes))
+
+
+def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int) -> Fit:
+    counts, device = sums.counts, sums.counts.device
+    used = slice(first, first + sum(group_sizes))
+    gram, cross = sums.products[:, used, used], sums.products[:, used, REWARD]
+    squares = sums.products[:, REWARD, REWARD]
+    groups = torch.arange(len(group_sizes)).repeat_interleave(torch.tensor(group_sizes)).to(device)
+
+    # A prior is the variance that a feature adds to one step's reward, so units never matter.
+    sizes = sums.products.diagonal(dim1=1, dim2=2).sum(0)
+    features = sizes[FIRST_FEATURE : FIRST_FEATURE + feature_count]
+    per_step = torch.cat([sizes[:FIRST_FEATURE], features, features])[used]
+    units = torch.where(per_step > 0, 1 / per_step, 0)
+    reach = sizes[used] * units
+    priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
+    least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
+    noise = 0.3 * squares / counts.clamp_min(1) + least
+    identity = torch.eye(len(groups), dtype=gram.dtype, device=device)
+
+    for iteration in range(_ITERATIONS):
+        deviations = (priors * units).sqrt()
+        scales = deviations[:, None] * deviations
+        precision = (gram[0] / noise[0] + gram[1] / noise[1]).mul_(scales)
+        # The jitter exceeds the sums' rounding, which features that repeat each other lay bare.
+        factor = torch.linalg.cholesky(precision + identity * (1 + 1e-11 * precision.diagonal()))
+        inverse = torch.cholesky_inverse(factor)
+        covariance = inverse * scales
+        pull = (cross / noise[:, None]).sum(0)
+        weights = covariance @ pull
+        determined = (1 - inverse.diagonal()).clamp_min(1e-12)
+        if iteration == _ITERATIONS - 1:
+            break
+        errors = (squares - 2 * cross @ weights + gram @ weights @ weights).clamp_min(0)
+        spent = (gram * covariance).sum((1, 2)) / noise
+        noise = (errors + 0.1 * noise) / ((counts - spent).clamp_min(0) + 0.1) + least
+        shown = weights.square() * per_step
+        pooled = _group_sums(shown, groups) / _group_sums(determined, groups)
+        priors = (shown + _POOLING * pooled) / (determined + _POOLING)
+
+    misfit = (squares / noise).sum() - pull @ weights + (counts * noise.log()).sum()
+    # The priors were chosen on the same data, so each determined weight pays once more.
+    log_evidence = -(misfit + determined.sum()) / 2 - factor.diagonal().log().sum()
+    padded = weights.new_zeros(len(sizes))
+    padded[used] = weights
+    return Fit(padded, covariance, noise, float(log_evidence))
+
+
+def _group_sums(values: Tensor, groups: Tensor) -> Tensor:
+    """For each value, the sum over its group."""
+    return (groups[:, None] == groups).to(values.dtype) @ values

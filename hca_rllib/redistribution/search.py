@@ -1,0 +1,115 @@
+"""Finds the schedule that explains a stretch of experience best."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hca_rllib.redistribution import delays
+from hca_rllib.redistribution.ledger import Ledger
+from hca_rllib.redistribution.regression import (
+    FIRST_FEATURE,
+    Fit,
+    Sums,
+    fit_late,
+    fit_on_time,
+    sum_products,
+)
+from hca_rllib.redistribution.schedule import ANY_PAYMENT, Schedule
+from hca_rllib.redistribution.steps import Steps
+
+_STEPS_AT_ONCE = 8192
+_NUMBERS_SEARCHED = 2**24
+_REFINEMENTS = 3
+# Late rewards under a tenth of the size of the others are not worth moving.
+_LEAST_LATE_SIZE = 0.1
+
+
+def most_steps_searched(feature_count: int) -> int:
+    return _NUMBERS_SEARCHED // feature_count
+
+
+class Candidate(NamedTuple):
+    ledger: Ledger  # has seen the experience, so it can go on with the next batch
+    sums: Sums
+    late: Fit
+    on_time: Fit
+
+    @property
+    def gain(self) -> float:
+        """The log of the Bayes factor for late rewards."""
+        return self.late.log_evidence - self.on_time.log_evidence
+
+
+class ScheduleSearch:
+    """`features` [N, T, D] are those of `steps`."""
+
+    def __init__(self, steps: Steps, features: Tensor, group_sizes: Sequence[int]) -> None:
+        self._steps, self._features, self._group_sizes = steps, features, group_sizes
+        self._tried: dict[Schedule, Candidate] = {}
+
+    def run(self, current: Schedule, earned: Tensor | None) -> Candidate | None:
+        """`earned` is what the present model makes of the steps. None means nothing is late."""
+        steps = self._steps
+        residuals = steps.rewards - self._parts(self._try(Schedule()).on_time)[0]
+        variation = steps.rewards.var(correction=0) + 1e-6 * steps.rewards.square().mean()
+        if residuals.square().mean() <= _LEAST_LATE_SIZE**2 * variation:
+            return None
+        self._try(current)
+        if steps.rewards[~steps.ended].any():
+            if period := delays.propose_period(residuals, steps):
+                self._try(Schedule(period=period))
+            elif (steps.rewards == 0).float().mean() > 0.5:
+                self._try(Schedule(period=ANY_PAYMENT))
+            if band := delays.propose_band(self._features, residuals, steps):
+                self._refine(self._try(Schedule((band,))))
+            if earned is not None:
+                self._refine(self._try(current), earned)
+            elif not self.best().ledger.schedule.bands:
+                self._refine(self.best())
+        return self.best()
+
+    def is_material(self, candidate: Candidate) -> bool:
+        now, earned = self._parts(candidate.late)
+        moved = earned * ~candidate.ledger.schedule.paydays(self._steps)
+        return bool(moved.norm() > _LEAST_LATE_SIZE * (now + earned).norm())
+
+    def best(self) -> Candidate:
+        return max(self._tried.values(), key=lambda candidate: candidate.gain)
+
+    def _refine(self, candidate: Candidate, earned: Tensor | None = None) -> None:
+        """Fits the delay to the earnings and the earnings to the delay, in turn."""
+        for _ in range(_REFINEMENTS):
+            if candidate.gain <= 0:
+                return
+            now, linear = self._parts(candidate.late)
+            earned = linear if earned is None else earned
+            refined = self._try(delays.fit_bands(earned, self._steps.rewards - now, self._steps))
+            if refined.gain < 1.02 * candidate.gain:
+                return
+            candidate, earned = refined, None
+
+    def _parts(self, fit: Fit) -> tuple[Tensor, Tensor]:
+        """What each step is paid at once, and what it earns."""
+        now, earned = fit.weights[FIRST_FEATURE:].view(2, -1).float()
+        return self._features @ now, self._features @ earned
+
+    def _try(self, schedule: Schedule) -> Candidate:
+        if schedule not in self._tried:
+            ledger, sums = self._post(schedule)
+            fits = fit_late(sums, self._group_sizes), fit_on_time(sums, self._group_sizes)
+            self._tried[schedule] = Candidate(ledger, sums, *fits)
+        return self._tried[schedule]
+
+    def _post(self, schedule: Schedule) -> tuple[Ledger, Sums]:
+        ledger, (rows, length) = Ledger(schedule), self._steps.rewards.shape
+        span, total = max(_STEPS_AT_ONCE // rows, 1), None
+        for start in range(0, length, span):
+            times = slice(start, start + span)
+            steps, features = self._steps.times(times), self._features[:, times]
+            earned = torch.cat([features, steps.corrections[..., None]], -1)
+            sums = sum_products(features, ledger.post(earned, steps), steps, schedule)
+            total = sums if total is None else Sums(*map(torch.add, total, sums))
+        assert total is not None
+        return ledger, total

@@ -1,0 +1,255 @@
+"""Decides whether rewards are late, and gives each step what it earned."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from hca_rllib.credit.trajectories import Trajectories
+from hca_rllib.networks.actions import ActionFamily
+from hca_rllib.optimization.all_reduce import gather_from_learners, learner_rank, sum_over_learners
+from hca_rllib.redistribution.evidence import ResidualTest, ReturnTest
+from hca_rllib.redistribution.features import Projection
+from hca_rllib.redistribution.model import Prediction, Reading, RewardModel
+from hca_rllib.redistribution.pictures import PictureReader
+from hca_rllib.redistribution.replay import Replay
+from hca_rllib.redistribution.search import ScheduleSearch, most_steps_searched
+from hca_rllib.redistribution.steps import Steps
+
+ASLEEP, ON_TRIAL, ACTING = range(3)
+
+_FIRST_SEARCH = 2000  # steps. Later searches come each time the experience has doubled.
+_LONGEST_SLEEP = 2**18
+_STEPS_SEARCHED_ASLEEP = 2**16
+_LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
+_EPISODES_TO_DROP_NOISE = 32
+_NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
+_OPTIMISM = 0.0
+_TEST_CONTEXTS, _TEST_DIRECTIONS = 128, 16
+# How often the network trains on each step, when it is of no help and when it is.
+_REPLAYS = 2.0, 8.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Redistributed:
+    rewards: Tensor  # [N, T], to train on
+    scalars: dict[str, Tensor]
+
+
+class Redistributor(nn.Module):
+    """Call it on every batch in order, with each env in the same row.
+
+    It sleeps until its replay suggests a schedule, and acts once that has predicted the returns of
+    new episodes. With `force` it acts on the best schedule from the start. `state_dict` holds
+    everything but the replay.
+    """
+
+    mode: Tensor
+    steps_seen: Tensor
+    next_search: Tensor
+    fullest_replay: Tensor
+    variances: Tensor  # [3], of the model's rewards, of its errors, and of the real rewards
+
+    def __init__(
+        self,
+        actions: ActionFamily,
+        feature_size: int,
+        picture_shapes: Sequence[Sequence[int]] = (),
+        force: bool = False,
+    ) -> None:
+        super().__init__()
+        self.actions, self.force = actions, force
+        self._pictures = PictureReader(picture_shapes)
+        self.model = RewardModel(
+            feature_size + self._pictures.view_size, actions.size, self._pictures
+        )
+        self.return_test = ReturnTest()
+        self.contexts = Projection(feature_size + self._pictures.view_size, _TEST_CONTEXTS)
+        self.directions = Projection(actions.size, _TEST_DIRECTIONS)
+        self.residual_test = ResidualTest(1 + self.contexts.size, self.directions.size)
+        for name in ("mode", "steps_seen", "fullest_replay"):
+            self.register_buffer(name, torch.tensor(0))
+        self.register_buffer("next_search", torch.tensor(_FIRST_SEARCH))
+        self.register_buffer("variances", torch.zeros(3, dtype=torch.float64))
+        self._replay = Replay()
+
+    @property
+    def is_acting(self) -> bool:
+        return int(self.mode) == ACTING
+
+    @torch.no_grad()
+    def forward(
+        self,
+        batch: Trajectories,
+        pictures: Sequence[tuple[Tensor, Tensor]] = (),
+        applied_actions: Tensor | None = None,
+    ) -> Redistributed:
+        """`pictures` holds each picture before and after the steps, as [N, T, ...].
+
+        `applied_actions` are those that the env got, where it got them clipped.
+        """
+        shards = gather_from_learners(self._describe(batch, pictures, applied_actions))
+        steps = shards[0] if len(shards) == 1 else Steps.stack_rows(shards, self.mode.device)
+        first_row = sum(len(shard.rewards) for shard in shards[: learner_rank()])
+        own_rows = slice(first_row, first_row + len(batch.rewards))
+        self.steps_seen += steps.rewards.numel()
+        result = Redistributed(
+            rewards=batch.rewards,
+            scalars={"redistribution_on": batch.rewards.new_zeros(())},
+        )
+        if int(self.mode) != ASLEEP:
+            reading = self.model.read(steps)
+            steps = replace(steps, corrections=reading.corrections[..., 1])
+            self._test(reading, steps, batch, own_rows)
+            self.model.learn(reading, steps, float(self.steps_seen))
+            if self.is_acting:
+                result = self._redistribute(reading, steps, own_rows)
+        self._replay.add(steps)
+        self.fullest_replay.clamp_(min=len(self._replay))
+        # After a resume the model has seen more than the replay holds, and must not be set back.
+        filled = len(self._replay) / int(self.fullest_replay)
+        if self.steps_seen >= self.next_search and (filled > 0.5 or not self.is_acting):
+            self.search()
+        if self.is_acting:
+            idle, useful = _REPLAYS
+            replays = idle + (useful - idle) * min(2 * float(self.model.network_share), 1)
+            self.model.train_network(self._replay, steps, filled * replays * steps.rewards.numel())
+        return result
+
+    @torch.no_grad()
+    def earned(
+        self,
+        batch: Trajectories,
+        pictures: Sequence[tuple[Tensor, Tensor]] = (),
+        applied_actions: Tensor | None = None,
+    ) -> Tensor:
+        """[N, T], the reward that each step is estimated to have caused. Changes nothing."""
+        if not self.is_acting:
+            return batch.rewards
+        return self.model.amounts_of(self._describe(batch, pictures, applied_actions)).sum(-1)
+
+    def _describe(
+        self,
+        batch: Trajectories,
+        pictures: Sequence[tuple[Tensor, Tensor]],
+        applied_actions: Tensor | None,
+    ) -> Steps:
+        features, next_features = batch.features, batch.next_features
+        changes = pairs = features[..., :0]
+        if pictures:
+            before, after = (self._pictures.shrink(side) for side in zip(*pictures, strict=True))
+            view, next_view, changes = self._pictures.summarize(before, after)
+            features = torch.cat([features, view], -1)
+            next_features = torch.cat([next_features, next_view], -1)
+            pairs = torch.cat([before, after], -1)
+        actions = batch.actions if applied_actions is None else applied_actions
+        return Steps(
+            features=features,
+            next_features=next_features,
+            # Under a neutral policy the score is a one-hot code, or an action and its square.
+            actions=self.actions.score(torch.zeros_like(batch.policy), actions),
+            changes=changes,
+            pictures=pairs,
+            rewards=batch.rewards,
+            terminated=batch.terminated,
+            ended=batch.ended,
+            ages=batch.episode_steps,
+            corrections=torch.zeros_like(batch.rewards),
+        )
+
+    def _test(self, reading: Reading, steps: Steps, batch: Trajectories, own_rows: slice) -> None:
+        """Judges the model on steps that it has not trained on."""
+        prediction = self.model.predict(reading, self.model.network_share)
+        residuals = _residuals(prediction, reading, steps)
+        rival = steps.rewards - self.model.predict_on_time(reading, steps)
+        errors = torch.stack([rival, residuals], -1)
+        self.return_test.update(errors, reading.payments.is_known, steps)
+        if self.force or self.return_test.log_odds > _LOG_ODDS:
+            self.mode.fill_(ACTING)
+        elif self.return_test.log_odds < 0:
+            self.mode.fill_(ON_TRIAL)
+
+        count = steps.rewards.numel()
+        parts = torch.stack([prediction.now + prediction.earned, residuals, steps.rewards])
+        self.variances.mul_(1 / (1 + count / 16384)).add_(
+            count * parts.flatten(1).double().var(1, correction=0)
+        )
+        if self.is_acting:
+            contexts = self.contexts(self.model.features.standard(steps.features[own_rows]))
+            statistics = self.residual_test.statistics(
+                batch,
+                nn.functional.pad(contexts, (1, 0), value=1.0),
+                self.directions(self.actions.score(batch.policy, batch.actions)),
+                residuals[own_rows],
+            )
+            self.residual_test.add(sum_over_learners(statistics), count)
+
+    def _kept_share(self) -> float:
+        """How much of the unexplained reward to train on: all, unless it has proved to be noise."""
+        test = self.return_test
+        is_proven = test.log_odds > _LOG_ODDS and test.episodes >= _EPISODES_TO_DROP_NOISE
+        signal, noise, _ = self.variances.tolist()
+        if not is_proven or self.residual_test.finds_an_effect or not noise:
+            return 1.0
+        return min(_NOISE_PER_SIGNAL * (signal / noise) ** 0.5, 1.0)
+
+    def _redistribute(self, reading: Reading, steps: Steps, own_rows: slice) -> Redistributed:
+        model, kept = self.model, self._kept_share()
+        prediction = model.predict(reading, model.network_share)
+        earned = prediction.now + prediction.earned
+        rewards = earned - prediction.forfeited + kept * _residuals(prediction, reading, steps)
+        # A cost that is paid at once must not end an action before its benefit has been measured.
+        rewards += _OPTIMISM * (1 - kept) * model.uncertainty(reading.features)
+        _, noise, total = self.variances.tolist()
+        scalars = {
+            "redistribution_on": 1.0,
+            "reward_explained": 1 - noise / total if total else 0.0,
+            "residual_kept": kept,
+            "reward_delay": model.schedule.mean_delay(reading.payments.waits),
+            "network_share": float(model.network_share),
+        }
+        return Redistributed(
+            rewards=rewards[own_rows],
+            scalars={name: rewards.new_tensor(value) for name, value in scalars.items()},
+        )
+
+    @torch.no_grad()
+    def search(self) -> None:
+        """Looks for a better schedule in the replay. It runs by itself as experience grows."""
+        model, seen = self.model, int(self.steps_seen)
+        count = most_steps_searched(model.features.size)
+        if not self.is_acting:
+            count = min(count, max(_STEPS_SEARCHED_ASLEEP, 32 * self._replay.longest_episode()))
+        steps = self._replay.latest(count)
+        if not steps.rewards.any():
+            self.next_search.fill_(seen + max(seen // 16, 1))
+            return
+        self.next_search.fill_(seen + min(seen, _LONGEST_SLEEP))
+        earned = None
+        if self.is_acting:
+            features = model.features(steps)
+            earned = model.amounts(features, steps.corrections[..., None], model.network_share)[
+                ..., 1
+            ]
+        else:
+            model.features.update_scale(steps)
+            features = model.features(steps)
+        search = ScheduleSearch(steps, features, model.features.group_sizes)
+        best = search.run(model.schedule, earned)
+        if self.is_acting:
+            if best is not None and best.ledger.schedule != model.schedule and best.gain > 0:
+                model.adopt(best)
+        elif best and (self.force or (best.gain > _LOG_ODDS and search.is_material(best))):
+            # A trial goes on through a refinement of the lags, and begins again after anything else.
+            is_alike = int(self.mode) == ON_TRIAL and best.ledger.schedule.is_like(model.schedule)
+            self.return_test.forget(0.5 * is_alike)
+            self.mode.fill_(ON_TRIAL)
+            model.adopt(best)
+        else:
+            self.mode.fill_(ASLEEP)
+
+
+def _residuals(prediction: Prediction, reading: Reading, steps: Steps) -> Tensor:
+    """The unexplained reward. It counts as 0 where it may pay for steps that were never seen."""
+    return (steps.rewards - prediction.now - prediction.paid) * reading.payments.is_known
