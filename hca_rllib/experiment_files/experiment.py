@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,12 @@ from hca_rllib.experiment_files.keys import BadKey, check_key, hint_for
 from hca_rllib.experiment_files.naming import folder_name, label
 from hca_rllib.experiment_files.schema import RUN_KEYS
 from hca_rllib.experiment_files.sweeps import Sweep, Trial, expand_trials, is_sweep, parse_sweep
-from hca_rllib.experiment_files.yaml_input import Document, flattened, merged, read_document
+from hca_rllib.experiment_files.yaml_input import (
+    Document,
+    flattened,
+    read_assignment,
+    read_document,
+)
 from hca_rllib.experiments.lossless import as_text
 from hca_rllib.settings.run import ADJUSTABLE
 
@@ -41,6 +47,13 @@ class Experiment:
         return bool(self.trials[0].name)
 
 
+@dataclass(frozen=True)
+class _Target:
+    name: str
+    document: Document
+    is_users_file: bool = False
+
+
 def tuned_examples() -> dict[str, Path]:
     folder = Path(str(files("hca_rllib.tuned_examples")))
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
@@ -53,38 +66,48 @@ def describe_examples() -> dict[str, str]:
 
 def load_experiment(target: str, assignments: Sequence[str] = (), **flags: Any) -> Experiment:
     """Read TARGET, then apply each `--set` assignment and each flag that is not None."""
-    name, document, is_users = _read_target(target)
+    typed = [(assignment, f"--set {assignment}") for assignment in assignments]
+    typed += [(f"{k}={v}", f"--{k} {v}") for k, v in flags.items() if v is not None]
+    base = _read_target(target)
+    if base is None:
+        near = get_close_matches(target.lower(), tuned_examples(), n=1)
+        hint = f"Did you mean {near[0]!r}?" if near else "`hca list` shows them."
+        raise UserError(
+            f"{target!r} is not a file, an env id with its version (CartPole-v1), "
+            f"module:Name or a tuned example. {hint}"
+        )
+    return _experiment(base, [(*read_assignment(text), origin) for text, origin in typed])
+
+
+def experiment_for(target: Any, settings: Mapping[str, Any]) -> Experiment:
+    """The same from Python, where the target may be any env and the values any objects."""
+    base = _read_target(os.fspath(target)) if isinstance(target, str | os.PathLike) else None
+    if base is None:
+        name = target if isinstance(target, str) else getattr(target, "__name__", None)
+        base = _Target(name or type(target).__name__, Document({"env": target}))
+    return _experiment(base, [(key, value, "") for key, value in settings.items()])
+
+
+def _experiment(target: _Target, overrides: Sequence[tuple[str, Any, str]]) -> Experiment:
+    document = target.document
     before, was_sweep = flattened(document.values), is_sweep(document.values)
-    for assignment in assignments:
-        document.set_from_flag(assignment)
-    for key, value in flags.items():
-        if value is not None:
-            document.set_from_flag(f"{key}={value}")
-            document.origins[key] = f"--{key} {value}"
+    for override in overrides:
+        document.override(*override)
     changes = {
         key: value
         for key, value in sorted(flattened(document.values).items())
         if key.partition(".")[0] not in ADJUSTABLE | {"seeds"}
         and (key not in before or as_text(before[key]) != as_text(value))
     }
-    name += "-sweep" if is_sweep(document.values) and not was_sweep else ""
-    by_flag = {key: None for key, origin in document.origins.items() if origin.startswith("--")}
-    users = document.values if is_users else merged({"env": None}, by_flag)
-    return _experiment(document, label(changes, name), _named_settings(users))
-
-
-def experiment_from(values: Mapping[str, Any], name: str) -> Experiment:
-    """The experiment that a file with these keys would describe. Values may be any objects."""
-    return _experiment(Document(merged({}, values)), name, _named_settings(values))
-
-
-def _experiment(document: Document, name: str, stated: frozenset[str]) -> Experiment:
+    given = {key: value for key, value, _ in overrides}
+    stated = _named_settings(document.values if target.is_users_file else given) | {"env"}
     with located(document):
         _check_keys(document.values)
-        _fix_overridden(document)
+        _fix_overridden(document, {*given, *flattened(given)})
         sweep = parse_sweep(document.values)
         trials = expand_trials(document.values, sweep)
-    return Experiment(folder_name(name), document, sweep, trials, stated)
+    name = target.name + ("-sweep" if is_sweep(document.values) and not was_sweep else "")
+    return Experiment(folder_name(label(changes, name)), document, sweep, trials, stated)
 
 
 def _named_settings(values: Mapping[str, Any]) -> frozenset[str]:
@@ -139,38 +162,29 @@ def _origin(origins: dict[str, str], error: UserError) -> str | None:
     return origins[named[0]] if named else None
 
 
-def _read_target(target: str) -> tuple[str, Document, bool]:
-    """A name for the run, its settings, and whether those are the user's own."""
-    path = Path(target).expanduser()
+def _read_target(target: str) -> _Target | None:
+    path = Path(os.path.expanduser(target))
     if path.suffix.lower() in (".yaml", ".yml", ".json") or path.is_file():
-        return path.stem, read_document(path), True
+        return _Target(path.stem, read_document(path), is_users_file=True)
     examples = tuned_examples()
     if re.search(r"[:/]|-v\d+$", target):
         family = next((v for ids, v in _FAMILY_EXAMPLES.items() if re.fullmatch(ids, target)), None)
         values = read_document(examples[family]).values if family else {}
         defaults = {key: value for key, value in values.items() if key in RUN_KEYS}
-        return re.split("[:/]", target)[-1], Document(defaults | {"env": target}), False
-    if target in examples:
-        return target, read_document(examples[target]), False
-    near = get_close_matches(target.lower(), examples, n=1)
-    hint = f"Did you mean {near[0]!r}?" if near else "`hca list` shows them."
-    raise UserError(
-        f"{target!r} is not a file, an env id with its version (CartPole-v1) "
-        f"or a tuned example. {hint}"
-    )
+        return _Target(re.split("[:/]", target)[-1], Document(defaults | {"env": target}))
+    return _Target(target, read_document(examples[target])) if target in examples else None
 
 
-def _fix_overridden(document: Document) -> None:
+def _fix_overridden(document: Document, fixed: set[str]) -> None:
     """A setting given by a flag has that one value, even where the file varies it."""
-    fixed = {key for key, origin in document.origins.items() if origin.startswith("--")}
     if "train_batch_size_per_learner" in fixed and "rollout_fragment_length" not in fixed:
         document.values.pop("rollout_fragment_length", None)  # two ways to say one thing
     if "seed" in fixed and "seeds" not in fixed and isinstance(document.values.get("seeds"), list):
         document.values["seeds"] = [document.values.pop("seed")]
     for section in ("grid", "search"):
-        if isinstance(varied := document.values.get(section), dict):
+        if section not in fixed and isinstance(varied := document.values.get(section), dict):
             document.values[section] = {k: v for k, v in varied.items() if k not in fixed}
-    if isinstance(variants := document.values.get("variants"), dict):
+    if "variants" not in fixed and isinstance(variants := document.values.get("variants"), dict):
         for name, changes in variants.items():
             if not isinstance(changes, dict):
                 continue

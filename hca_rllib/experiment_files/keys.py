@@ -75,6 +75,8 @@ def check_key(key: object, valid: Iterable[str], path: str = "") -> None:
 
 
 def hint_for(key: str, valid: list[str]) -> str:
+    if "\xa0" in key:
+        return "It has a no-break space, as pasted text may. YAML takes plain spaces only."
     plain = re.sub(r"[-\s]+|(?<=[a-z])(?=[A-Z])", "_", key.strip("- ")).lower()
     if "env" in valid and plain in _NO_SETTING:
         return _NO_SETTING[plain]

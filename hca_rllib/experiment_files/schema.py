@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields
 from functools import cache
@@ -19,7 +19,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.keys import BadKey, check_key
 from hca_rllib.experiment_files.limits import check_limits
-from hca_rllib.experiment_files.spellings import grouped_digits, readings
+from hca_rllib.experiment_files.spellings import readings, whole_number
 from hca_rllib.settings import EnvSettings, Settings
 from hca_rllib.settings.run import ADJUSTABLE, RunSettings
 
@@ -30,7 +30,7 @@ _CREDIT_NAMES = {"ppo": "gae"}
 
 
 @cache
-def _types(group: type) -> dict[str, Any]:
+def _types(group: Any) -> dict[str, Any]:
     if issubclass(group, BaseModel):
         return {key: Annotated[one.annotation, one] for key, one in group.model_fields.items()}
     hints = get_type_hints(group, include_extras=True)
@@ -79,32 +79,44 @@ def _checked(group: type, key: str, value: Any) -> Any:
     adapter = _adapter(group, key)
     try:
         return _converted(adapter, key, value)
-    except BadKey:
+    except BadKey as refusal:
         meant = _fitting_readings(adapter, key, value)
         if len(meant) > 1:
             either = " or ".join(str(_plain(one)) for one in meant)
             raise BadKey(key, f"{key}: {value!r} may mean {either}. Write one of those.") from None
-        if not meant:
-            raise
-        return meant[0]
+        if meant:
+            return meant[0]
+        if (
+            group in _GROUPS
+            and isinstance(value, list)
+            and value
+            and all(_fitting(adapter, key, [x]) for x in value)
+        ):
+            hint = f"To try each of these values, write `grid: {{{key}: [...]}}`."
+            raise BadKey(key, f"{key} takes one value. {hint}") from refusal
+        raise
 
 
 def _fitting_readings(adapter: TypeAdapter[Any], key: str, value: Any) -> list[Any]:
-    def fitting(candidates: Any) -> list[Any]:
-        found: list[Any] = []
-        for candidate in candidates:
-            with suppress(BadKey):
-                found += [one for one in [_converted(adapter, key, candidate)] if one not in found]
-        return found
-
+    # A schedule's type also takes an empty list, but only a true list of things is a tuple.
+    empty = [one for one in _fitting(adapter, key, [{}, []]) if not isinstance(one, list)]
     if value is None:  # as in `env_config:` with nothing under it
-        return [empty for empty in fitting([{}, []]) if not isinstance(empty, list)]
-    meant = fitting(readings(value))
-    if number := grouped_digits(value):
-        meant += [one for one in fitting([number]) if isinstance(one, int)]
-    if meant or isinstance(value, list | tuple) or not fitting([[]]):
-        return meant
-    return fitting([[value]])  # one item, where the setting is a list of them
+        return empty[:1]
+    meant = _fitting(adapter, key, readings(key, value))
+    if number := whole_number(value):
+        meant += [one for one in _fitting(adapter, key, [number]) if isinstance(one, int)]
+    if not meant and () in empty and not isinstance(value, list | tuple):
+        return _fitting(adapter, key, [[value]])  # one item, where the setting is a list of them
+    return meant
+
+
+def _fitting(adapter: TypeAdapter[Any], key: str, candidates: Iterable[Any]) -> list[Any]:
+    found: list[Any] = []
+    for candidate in candidates:
+        with suppress(BadKey):
+            if (converted := _converted(adapter, key, candidate)) not in found:
+                found.append(converted)
+    return found
 
 
 @cache
@@ -115,7 +127,7 @@ def _adapter(group: type, key: str) -> TypeAdapter[Any]:
         coerce_numbers_to_str=group not in _GROUPS,  # a variant may be named 50
     )
     # Inside a list, because pydantic takes no config for a type that has its own.
-    return TypeAdapter(list[_types(group)[key]], config=config)  # type: ignore[misc]
+    return TypeAdapter(list[_types(group)[key]], config=config)  # type: ignore[arg-type, misc]
 
 
 def _converted(adapter: TypeAdapter[Any], key: str, value: Any) -> Any:

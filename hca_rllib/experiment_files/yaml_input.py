@@ -23,13 +23,10 @@ class Document:
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)  # by dotted key: file and line, or flag
 
-    def set(self, key: str, value: Any, origin: str) -> None:
+    def override(self, key: str, value: Any, origin: str) -> None:
         self.values = merged(self.values, {key: value})
-        self.origins = {k: v for k, v in self.origins.items() if k != key} | {key: origin}
-
-    def set_from_flag(self, assignment: str) -> None:
-        """Apply one `--set key=value`."""
-        self.set(*_read_assignment(assignment), f"--set {assignment}")
+        kept = {k: v for k, v in self.origins.items() if k != key}
+        self.origins = kept | {key: origin}
 
 
 class _Edits(list[tuple[str, Any]]):
@@ -59,12 +56,13 @@ def read_document(path: Path) -> Document:
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     """`--set` flags by the name of the setting that they change, to be given to `merged`."""
     changes: dict[str, Any] = {}
-    for key, value in map(_read_assignment, assignments):
+    for key, value in map(read_assignment, assignments):
         changes.setdefault(key.partition(".")[0], _Edits()).append((key, value))
     return changes
 
 
-def _read_assignment(assignment: str) -> tuple[str, Any]:
+def read_assignment(assignment: str) -> tuple[str, Any]:
+    """The key and the value of one `--set key=value`."""
     key, equals, text = (part.strip() for part in assignment.partition("="))
     origin = f"--set {assignment}"
     if not key or not equals:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
@@ -108,6 +109,9 @@ class Reader:
                 dotted = f"{path}.{key}" if path else str(key)
                 if key in positions:  # one that came through `<<` has none
                     self.origins[dotted] = self._where(positions[key][0])
+                if item is None and "_config" in path and _is_run_together(key):
+                    where = self.origins.get(dotted, self._source)
+                    raise UserError(f"{where}: write {key} as a key, a colon, a space and a value.")
                 plain[_plain_key(key)] = self._plain(item, dotted)
             return plain
         if isinstance(value, list | tuple):
@@ -125,8 +129,13 @@ class Reader:
         return _WORDS.get(value, str(value))
 
 
+def _is_run_together(key: Any) -> bool:
+    """YAML reads {size:3} as the key "size:3" with no value."""
+    return isinstance(key, _Unquoted) and re.search(".[:=].", key) is not None
+
+
 def _plain_key(key: Any) -> Any:
-    if isinstance(key, dict) or hasattr(key, "items"):
+    if isinstance(key, Mapping):
         raise TypeError("a mapping cannot be a key. Is a {{placeholder}} still unfilled?")
     if isinstance(key, tuple):
         return tuple(map(_plain_key, key))
@@ -140,7 +149,8 @@ def _explain(error: Any) -> str:
         return f"{key[1] if key else '<<'!r} is repeated. Keep one."
     hints = {
         "mapping values are not allowed": "If a value has a colon in it, put the value in quotes. "
-        "Otherwise check the indentation, and that each key has a colon and a space after it.",
+        "Otherwise check the indentation, and that a plain space follows each key's colon: "
+        "text pasted from a page may have no-break spaces.",
         r"'\\t'": "Indent with spaces, not tabs.",
         "cannot start any token|undefined alias|alphabetic": "Put the value in quotes.",
         "escape": "Put a path with backslashes in single quotes.",

@@ -92,7 +92,7 @@ def _outlast_others(store: Store, mine: str, wait_s: float) -> None:
     # Time is counted in looks, so that an outage does not make a live holder seem silent.
     pause_s, patience = HEARTBEAT_S / LOOKS_PER_BEAT, SILENT_BEATS * LOOKS_PER_BEAT
     folder = mine.partition("/")[0]
-    last_seen: dict[str, tuple[bytes, int]] = {}
+    last_seen: dict[str, tuple[bytes | None, int]] = {}
     for look in count():
         others = {f"{folder}/{name}" for name in store.names(folder)} - {mine}
         for other in list(others):

@@ -70,7 +70,7 @@ class Store:
 
     @property
     def tensorboard_command(self) -> str:
-        """What shows the curves. TensorBoard takes no query in a URI, and reads S3 through boto3."""
+        """TensorBoard takes no query in a URI, and reads S3 through boto3."""
         parts = urlsplit(self.uri or "")
         if parts.scheme in ("", "file"):
             return shlex.join(["tensorboard", "--logdir", unquote(parts.path) or str(self.path)])

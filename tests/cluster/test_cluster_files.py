@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from hca_rllib import __version__
 from hca_rllib.cli.main import app
 from hca_rllib.experiment_files.experiment import load_experiment
-from hca_rllib.launching.placement import GPU_ONLY_LABEL, placed
+from hca_rllib.rllib.placement import GPU_ONLY_LABEL, placed
 
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"

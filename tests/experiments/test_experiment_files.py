@@ -189,7 +189,7 @@ def test_the_manual_gives_every_setting_with_its_true_default():
     assert documented == only_config(load_experiment("CartPole-v1"))
 
 
-@pytest.mark.parametrize(("page", "trials"), [("training.md", 1), ("sweeps.md", 48)])
+@pytest.mark.parametrize(("page", "trials"), [("experiment-files.md", 1), ("sweeps.md", 48)])
 def test_the_manuals_experiment_files_load(load, page, trials):
     text = re.search("```yaml\n(.*?)```", (DOCS / page).read_text(), re.S)[1]
     assert len(load(text).trials) == trials

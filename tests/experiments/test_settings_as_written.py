@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hca_rllib.errors import UserError
-from hca_rllib.experiment_files.experiment import experiment_from, load_experiment
+from hca_rllib.experiment_files.experiment import experiment_for, load_experiment
 from hca_rllib.experiment_files.keys import _OTHER_NAMES
 from hca_rllib.experiment_files.limits import LARGEST
 from hca_rllib.experiment_files.schema import RUN_KEYS, checked_settings
@@ -74,6 +74,10 @@ def test_a_value_means_the_same_however_it_is_typed(load, key, text, meant):
         ("reward_delay: 100,200", "may mean [100, 200] or 100200"),
         ("reward_delay: [90, 30]", "a range such as [30, 90]"),
         ("steps: 1.5", "steps must be a valid integer"),
+        ("checkpoint_every_s: 5m", "not the text '5m'"),
+        ("gamma: [0.9, 0.99]", "To try each of these values, write `grid: {gamma: [...]}`"),
+        ("env_config: {pay: {0:1}}", "line 2: write 0:1 as a key, a colon, a space and a value"),
+        ("env_config:\n\xa0\xa0size: 3", "no-break space"),
         ("lr:", "lr has no value"),
         ("lr: [[0, true]]", "lr must be a number"),
         ("env_config: {country: NO}", "Write false or 'NO'"),
@@ -122,6 +126,7 @@ def test_another_trainers_file_is_translated_key_by_key(load, text):
 def test_seeds_may_be_listed(load):
     for configs in (load("seeds: [7, 0, 3]"), load("seeds: 5", seeds="7,0,3")):
         assert [config["seed"] for config in configs] == [7, 0, 3]
+    assert [config["seed"] for config in load("", seeds="2-4")] == [2, 3, 4]
     assert [config["seed"] for config in load("seeds: [7, 0]", seed="4")] == [4]
 
 
@@ -183,14 +188,26 @@ def test_a_sweep_gives_each_value_whole(load):
 
 def test_python_values_pass_the_same_validator():
     prices, given = np.arange(3), {"steps": 1e4, "lr": np.float32(0.5), "credit": "PPO"}
-    values = {"env": dict, "env_config": {"prices": prices, "size": (1, 2)}, "seeds": range(1, 3)}
-    first, second = (trial.config for trial in experiment_from(values | given, "a").trials)
+    values = {"env_config": {"prices": prices, "size": (1, 2)}, "seeds": range(1, 3)}
+    first, second = (trial.config for trial in experiment_for(dict, values | given).trials)
     assert first["env"] is dict and first["env_config"]["prices"] is prices
     assert (first["env_config"]["size"], first["seed"], second["seed"]) == ((1, 2), 1, 2)
     assert checked_settings(given) == {"steps": 10_000, "lr": 0.5, "credit": "gae"}
     assert checked_settings(given).items() <= first.items()
     with pytest.raises(UserError, match="Here that setting is 'entropy_coeff'"):
         checked_settings({"ent_coef": 0})
+
+
+def test_python_keywords_act_as_flags_do():
+    typed = load_experiment("demo", ["env_config.length=3", "credit=gae"], steps="5")
+    passed = experiment_for("demo", {"env_config": {"length": 3}, "credit": "gae", "steps": 5})
+    assert (passed.name, passed.trials) == (typed.name, typed.trials)
+    assert passed.stated == typed.stated == {"env", "env_config", "credit", "steps"}
+    assert experiment_for(threading.Event(), {"lr": 0.5}).name == "Event,lr=0.5"
+    varied = experiment_for(dict, {"lr": 0.5, "variants": {"base": {}, "fast": {"lr": 1}}})
+    assert [trial.config["lr"] for trial in varied.trials] == [0.5, 1]
+    with pytest.raises(UserError, match=r"^gamma must be"):
+        experiment_for("registered_with_tune", {"gamma": 2})
 
 
 TAGS = st.sampled_from(["$keys", "$float", "$object"])

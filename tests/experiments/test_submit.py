@@ -11,6 +11,7 @@ import pytest
 
 from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiments.run_folder import create_run, find_runs, open_run
+from hca_rllib.launching import submit
 from hca_rllib.launching.upload import EXPERIMENT_FILE, gather
 
 COIN = ("my_envs:Coin-v0", "--credit", "gae")
@@ -29,7 +30,7 @@ def cluster():
 
         def replace_worker_node():
             print(file=nodes.stdin, flush=True)
-            assert nodes.stdout.readline() == "replaced\n"
+            return json.loads(nodes.stdout.readline())
 
         yield SimpleNamespace(address=address, url=url, replace_worker_node=replace_worker_node)
 
@@ -52,7 +53,7 @@ def test_a_job_takes_the_users_code_but_not_their_runs(cluster, start, folder, t
 
 def test_more_resources_than_the_cluster_has_are_refused(cluster, start, folder):
     for settings, message in [
-        (("num_env_runners=7",), "needs 8 CPUs, and the cluster has 2"),
+        (("num_env_runners=7",), "needs 8 CPUs, and the cluster has 4"),
         (("num_learners=3", "num_gpus_per_learner=0.5"), "needs 1.5 GPUs, and the cluster has 1"),
     ]:
         flags = [word for setting in settings for word in ("--set", setting)]
@@ -88,11 +89,12 @@ def test_a_wrong_token_is_refused(cluster, start, folder):
 
 
 # The last to use the cluster: Ray goes on counting a killed node for a while.
-def test_a_detached_job_outlives_a_node_and_saves_when_stopped(
+def test_a_run_over_two_nodes_outlives_one_and_saves_when_stopped(
     cluster, hca, folder, check_curve, wait_for
 ):
     uri = (folder / "bucket").as_uri()
     flags = ("--steps", "1e9", "--set", "checkpoint_every_s=0.5", "--out", uri)
+    flags += ("--set", "num_env_runners=1", "--set", "num_learners=2")
     status, output = hca("submit", *COIN, *flags, "--address", cluster.url, "--detach")
     assert status == 0 and "ray job logs --follow" in output
 
@@ -101,7 +103,9 @@ def test_a_detached_job_outlives_a_node_and_saves_when_stopped(
 
     wait_for(saved_steps)
     first_row = open_run(folder / "bucket").progress()[:1]
-    cluster.replace_worker_node()
+    kept, lost = cluster.replace_worker_node()
+    assert len(kept) == len(lost) == 2
+    assert [str(kept + lost).count(kind) for kind in ("Trial", "Runner")] == [1, 1]
     lost_at = saved_steps()
     wait_for(lambda: saved_steps() > lost_at + 10_000)
     stop = shlex.split(re.search("ray job stop .*", output)[0])
@@ -112,19 +116,52 @@ def test_a_detached_job_outlives_a_node_and_saves_when_stopped(
 
 
 def test_a_job_that_cannot_work_is_refused_before_it_is_sent(hca, folder):
-    submit = ("submit", *COIN, "--address")
-    assert (
-        "--out must be an absolute path" in hca(*submit, "http://127.0.0.1:1", "--out", "runs")[1]
-    )
-    assert "must be the dashboard's URL" in hca(*submit, "127.0.0.1:1", "--out", folder)[1]
+    send = ("submit", *COIN, "--address")
+    assert "--out must be an absolute path" in hca(*send, "http://127.0.0.1:1", "--out", "runs")[1]
+    assert "must be the dashboard's URL" in hca(*send, "127.0.0.1:1", "--out", folder)[1]
     with (folder / "data.bin").open("wb") as file:
         file.truncate(2**30)
-    assert "List data.bin in a .rayignore" in hca(*submit, "http://127.0.0.1:1", "--out", folder)[1]
+    assert "List data.bin in a .rayignore" in hca(*send, "http://127.0.0.1:1", "--out", folder)[1]
+
+
+@pytest.mark.parametrize("returns", [True, False])
+def test_a_dropped_connection_neither_repeats_the_log_nor_ends_in_a_traceback(
+    hca, folder, monkeypatch, returns
+):
+    from ray.job_submission import JobStatus
+
+    class Client:
+        def __init__(self, address):
+            self.logs = iter([["one\ntw"], ["one\n", "two\nthree\n"]] if returns else [])
+
+        def submit_job(self, **job):
+            return "job-1"
+
+        async def tail_job_logs(self, job):
+            for text in (log := next(self.logs, [])):
+                yield text
+            if len(log) < 2:
+                raise RuntimeError("WebSocket connection closed unexpectedly")
+
+        def get_job_status(self, job):
+            raise ConnectionError
+
+        def get_job_info(self, job):
+            return SimpleNamespace(status=JobStatus.SUCCEEDED)
+
+    monkeypatch.setattr("ray.job_submission.JobSubmissionClient", Client)
+    monkeypatch.setattr(submit, "RECONNECT_S", 0)
+    status, output = hca("submit", *COIN, "--address", "http://127.0.0.1:1", "--out", folder)
+    if returns:
+        assert status == 0 and output.endswith("job-1\none\ntwo\nthree\n")
+    else:
+        assert status == 1 and "The job is not stopped.\nFollow it: ray job logs" in output
 
 
 def test_the_upload_is_the_code_this_package_and_the_very_same_trials(folder, tmp_path_factory):
     (folder / "e.yaml").write_text(
-        "env: my_envs:Coin-v0\nenv_config: {note: é, answer: 'no', big: 1.0e+20}\nlr: 1e-5\n"
+        "env: my_envs:Coin-v0\nlr: 1e-5\n"
+        "env_config: {note: é🙂, answer: 'no', big: 1.0e+20, pay: {1: .inf}, a.b: 1e3}\n"
         "seeds: 2\ngrid: {lr: [1e-7, 2]}\nvariants: {a.b: {credit: gae}}\n"
     )
     (folder / ".gitignore").write_text("*.yaml\n")
