@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import venv
 from pathlib import Path
 
@@ -55,7 +54,7 @@ def test_an_installed_package_is_whole_and_trains_an_example_by_name(packaged, t
     venv.create(environment, symlinks=True)
     (site,) = environment.glob("lib/*/site-packages")
     # Lends the dependencies. A path that is added so does not bring the editable install along.
-    (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (site / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     install = (environment / "bin/python", "-m", "pip", "install", "--ignore-installed", *OFFLINE)
     call(*install, packaged(source), cwd=tmp_path)
 

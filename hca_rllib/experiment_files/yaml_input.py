@@ -88,7 +88,7 @@ def merged(base: Mapping[str, Any], changes: Mapping[Any, Any]) -> dict[str, Any
                 value, rest = {rest: value}, ""
             if rest:
                 value = _replaced(held, rest, value)
-            elif isinstance(value, dict) and isinstance(held, dict):
+            elif isinstance(value, dict) and isinstance(held, dict) and key != "reward_delay":
                 value = held | value
             result[key] = value
     return result
