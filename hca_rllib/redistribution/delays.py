@@ -104,15 +104,14 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
     Only what is new in each feature is used. A slow feature would follow the reward at every lag.
     """
     follows = pad(steps.ages[:, 1:] == steps.ages[:, :-1] + 1, (1, 0)).flatten()
-    features = features.flatten(0, 1) - features.mean((0, 1))
+    counted = ~steps.ended.flatten()
+    features = _less_the_clock(features.flatten(0, 1), steps, torch.ones_like(counted))
     earlier = features.roll(1, 0).mul_(follows[:, None])
     inertia = (features * earlier).sum(0) / features.square().sum(0).clamp_min(1e-30)
     inertia = inertia.clamp(0, 0.9)
     news = features.addcmul_(earlier, inertia, value=-1)
     news = news.div_(news.square().mean(0).sqrt().clamp_min(1e-30))
-    counted = ~steps.ended.flatten()
-    rewards = rewards.flatten()
-    rewards = (rewards - rewards[counted].mean()) * counted
+    rewards = _less_the_clock(rewards.reshape(-1, 1), steps, counted)[:, 0]
     rewards = rewards - inertia.median() * rewards.roll(1) * (follows & counted)
     rewards = rewards / rewards.square().mean().sqrt().clamp_min(1e-30)
 
@@ -134,6 +133,15 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
     offsets = torch.arange(len(follows), device=starts.device) - starts.repeat_interleave(lengths)
     reached = offsets[counted].clamp_max(lags - 1).bincount(minlength=lags)
     return products, reached.flip(0).cumsum(0).flip(0).to(products.dtype)
+
+
+def _less_the_clock(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
+    """[S, D] less their mean at each step of the episode. Any two trends in time would correlate."""
+    ages, weights = steps.ages.flatten().clamp_max(LONGEST_LAG), counted[:, None].to(values.dtype)
+    totals = values.new_zeros(LONGEST_LAG + 1, values.shape[1]).index_add_(0, ages, values * weights)
+    counts = ages.bincount(weights[:, 0], minlength=len(totals)).clamp_min(1)[:, None]
+    deviations = (values - (totals / counts)[ages]) * weights
+    return deviations * (deviations.abs().amax(0) > 1e-4 * values.abs().amax(0))  # or only rounding
 
 
 def _best_band(
