@@ -20,7 +20,9 @@ from hca_rllib.redistribution.steps import Steps
 REWARD, PAYDAY, ENDED, FIRST_FEATURE = range(4)
 _ITERATIONS = 10
 _POOLING = 0.1  # how many features' worth of evidence a group gives to each member's prior
-_LEAST_NOISE = 1e-6  # of the rewards' mean square
+# Of the rewards' mean square. A few sparse rewards can be fitted exactly, which would otherwise count
+# as overwhelming evidence from every step that paid nothing.
+_LEAST_NOISE, _LEAST_ORDINARY_NOISE = 1e-6, 1e-3
 
 
 class Sums(NamedTuple):
@@ -86,6 +88,7 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     reach = sizes[used] * units
     priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
     least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
+    least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor([1, 0])
     noise = 0.3 * squares / counts.clamp_min(1) + least
     identity = torch.eye(len(groups), dtype=gram.dtype, device=device)
 
@@ -119,4 +122,4 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
 
 def _group_sums(values: Tensor, groups: Tensor) -> Tensor:
     """For each value, the sum over its group."""
-    return (groups[:, None] == groups).to(values.dtype) @ values
+    return torch.zeros_like(values).index_add_(0, groups, values)[groups]

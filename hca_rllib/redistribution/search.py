@@ -1,6 +1,7 @@
 """Finds the schedule that explains a stretch of experience best."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,9 @@ from hca_rllib.redistribution.steps import Steps
 _STEPS_AT_ONCE = 8192
 _NUMBERS_SEARCHED = 2**24
 _REFINEMENTS = 3
-# Late rewards under a tenth of the size of the others are not worth moving.
+_LEAST_UNEXPLAINED = 0.05
+_BAND_PRICE, _BAND_SHARE = 4.0, 0.04
+_NEAR = 4  # steps
 _LEAST_LATE_SIZE = 0.1
 
 
@@ -38,8 +41,12 @@ class Candidate(NamedTuple):
 
     @property
     def gain(self) -> float:
-        """The log of the Bayes factor for late rewards."""
-        return self.late.log_evidence - self.on_time.log_evidence
+        """The log of the Bayes factor for late rewards, less a price for choosing each band.
+
+        Sparse rewards overstate all evidence alike, so part of the price is a share of it.
+        """
+        gain, bands = self.late.log_evidence - self.on_time.log_evidence, len(self.ledger.schedule.bands)
+        return gain - bands * (_BAND_PRICE + _BAND_SHARE * abs(gain))
 
 
 class ScheduleSearch:
@@ -47,32 +54,42 @@ class ScheduleSearch:
 
     def __init__(self, steps: Steps, features: Tensor, group_sizes: Sequence[int]) -> None:
         self._steps, self._features, self._group_sizes = steps, features, group_sizes
+        self._posted: dict[Schedule, tuple[Ledger, Sums]] = {}
         self._tried: dict[Schedule, Candidate] = {}
 
-    def run(self, current: Schedule, earned: Tensor | None) -> Candidate | None:
-        """`earned` is what the present model makes of the steps. None means nothing is late."""
+    def has_late_rewards(self) -> bool:
+        """False if what happens in a step explains nearly all of its reward."""
+        rewards = self._steps.rewards
+        variation = rewards.var(correction=0) + 1e-4 * rewards.square().mean()
+        return bool(self._residuals.square().mean() > _LEAST_UNEXPLAINED * variation)
+
+    @cached_property
+    def _residuals(self) -> Tensor:
+        on_time = fit_on_time(self._post(Schedule())[1], self._group_sizes)
+        return self._steps.rewards - self._parts(on_time)[0]
+
+    def run(self, current: Schedule | None = None, earned: Tensor | None = None) -> Candidate:
+        """`current` is the schedule in use, and `earned` what its model makes of the steps."""
         steps = self._steps
-        residuals = steps.rewards - self._parts(self._try(Schedule()).on_time)[0]
-        variation = steps.rewards.var(correction=0) + 1e-6 * steps.rewards.square().mean()
-        if residuals.square().mean() <= _LEAST_LATE_SIZE**2 * variation:
-            return None
-        self._try(current)
+        self._try(Schedule())
+        if current is not None:
+            self._try(current)
         if steps.rewards[~steps.ended].any():
-            if period := delays.propose_period(residuals, steps):
+            if period := delays.propose_period(self._residuals, steps):
                 self._try(Schedule(period=period))
-            elif (steps.rewards == 0).float().mean() > 0.5:
+            if (steps.rewards == 0).float().mean() > 0.5:
                 self._try(Schedule(period=ANY_PAYMENT))
-            if band := delays.propose_band(self._features, residuals, steps):
-                self._refine(self._try(Schedule((band,))))
-            if earned is not None:
-                self._refine(self._try(current), earned)
-            elif not self.best().ledger.schedule.bands:
-                self._refine(self.best())
+            if band := delays.propose_band(self._features, self._residuals, steps):
+                self._try(Schedule((band,)))
+            best = self.best()
+            self._refine(best, earned if best.ledger.schedule == current else None)
         return self.best()
 
     def is_material(self, candidate: Candidate) -> bool:
+        """Rewards that come within a few steps, or are small beside the others, need no moving."""
+        schedule = candidate.ledger.schedule
         now, earned = self._parts(candidate.late)
-        moved = earned * ~candidate.ledger.schedule.paydays(self._steps)
+        moved = earned * ~schedule.paydays(self._steps) * (1 - schedule.lag_shares()[:_NEAR].sum())
         return bool(moved.norm() > _LEAST_LATE_SIZE * (now + earned).norm())
 
     def best(self) -> Candidate:
@@ -81,12 +98,12 @@ class ScheduleSearch:
     def _refine(self, candidate: Candidate, earned: Tensor | None = None) -> None:
         """Fits the delay to the earnings and the earnings to the delay, in turn."""
         for _ in range(_REFINEMENTS):
-            if candidate.gain <= 0:
+            if candidate.gain <= 0 or not self.is_material(candidate):
                 return
             now, linear = self._parts(candidate.late)
             earned = linear if earned is None else earned
             refined = self._try(delays.fit_bands(earned, self._steps.rewards - now, self._steps))
-            if refined.gain < 1.02 * candidate.gain:
+            if refined.gain <= candidate.gain:
                 return
             candidate, earned = refined, None
 
@@ -103,6 +120,8 @@ class ScheduleSearch:
         return self._tried[schedule]
 
     def _post(self, schedule: Schedule) -> tuple[Ledger, Sums]:
+        if schedule in self._posted:
+            return self._posted[schedule]
         ledger, (rows, length) = Ledger(schedule), self._steps.rewards.shape
         span, total = max(_STEPS_AT_ONCE // rows, 1), None
         for start in range(0, length, span):
@@ -112,4 +131,5 @@ class ScheduleSearch:
             sums = sum_products(features, ledger.post(earned, steps), steps, schedule)
             total = sums if total is None else Sums(*map(torch.add, total, sums))
         assert total is not None
+        self._posted[schedule] = ledger, total
         return ledger, total

@@ -20,8 +20,8 @@ from hca_rllib.redistribution.steps import Steps
 ASLEEP, ON_TRIAL, ACTING = range(3)
 
 _FIRST_SEARCH = 2000  # steps. Later searches come each time the experience has doubled.
-_LONGEST_SLEEP = 2**18
-_STEPS_SEARCHED_ASLEEP = 2**16
+_LONGEST_SLEEP = 2**20
+_NUMBERS_KEPT_ASLEEP = 2**21
 _LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
@@ -48,6 +48,7 @@ class Redistributor(nn.Module):
     mode: Tensor
     steps_seen: Tensor
     next_search: Tensor
+    record_from: Tensor  # asleep, it skips the steps before this one, which no search will read
     fullest_replay: Tensor
     variances: Tensor  # [3], of the model's rewards, of its errors, and of the real rewards
 
@@ -68,7 +69,7 @@ class Redistributor(nn.Module):
         self.contexts = Projection(feature_size + self._pictures.view_size, _TEST_CONTEXTS)
         self.directions = Projection(actions.size, _TEST_DIRECTIONS)
         self.residual_test = ResidualTest(1 + self.contexts.size, self.directions.size)
-        for name in ("mode", "steps_seen", "fullest_replay"):
+        for name in ("mode", "steps_seen", "record_from", "fullest_replay"):
             self.register_buffer(name, torch.tensor(0))
         self.register_buffer("next_search", torch.tensor(_FIRST_SEARCH))
         self.register_buffer("variances", torch.zeros(3, dtype=torch.float64))
@@ -89,15 +90,18 @@ class Redistributor(nn.Module):
 
         `applied_actions` are those that the env got, where it got them clipped.
         """
+        result = Redistributed(
+            rewards=batch.rewards, scalars={"redistribution_on": batch.rewards.new_zeros(())}
+        )
+        self.steps_seen += sum_over_learners(self.mode.new_tensor(batch.rewards.numel()))
+        if int(self.mode) == ASLEEP and self.steps_seen <= self.record_from:
+            self._replay = Replay()
+            self.fullest_replay.zero_()
+            return result
         shards = gather_from_learners(self._describe(batch, pictures, applied_actions))
         steps = shards[0] if len(shards) == 1 else Steps.stack_rows(shards, self.mode.device)
         first_row = sum(len(shard.rewards) for shard in shards[: learner_rank()])
         own_rows = slice(first_row, first_row + len(batch.rewards))
-        self.steps_seen += steps.rewards.numel()
-        result = Redistributed(
-            rewards=batch.rewards,
-            scalars={"redistribution_on": batch.rewards.new_zeros(())},
-        )
         if int(self.mode) != ASLEEP:
             reading = self.model.read(steps)
             steps = replace(steps, corrections=reading.corrections[..., 1])
@@ -110,7 +114,7 @@ class Redistributor(nn.Module):
         # After a resume the model has seen more than the replay holds, and must not be set back.
         filled = len(self._replay) / int(self.fullest_replay)
         if self.steps_seen >= self.next_search and (filled > 0.5 or not self.is_acting):
-            self.search()
+            self._search()
         if self.is_acting:
             idle, useful = _REPLAYS
             replays = idle + (useful - idle) * min(2 * float(self.model.network_share), 1)
@@ -214,40 +218,41 @@ class Redistributor(nn.Module):
             scalars={name: rewards.new_tensor(value) for name, value in scalars.items()},
         )
 
-    @torch.no_grad()
-    def search(self) -> None:
-        """Looks for a better schedule in the replay. It runs by itself as experience grows."""
+    def _search(self) -> None:
+        """Looks for a better schedule in the replay, and plans the next search."""
         model, seen = self.model, int(self.steps_seen)
-        count = most_steps_searched(model.features.size)
-        if not self.is_acting:
-            count = min(count, max(_STEPS_SEARCHED_ASLEEP, 32 * self._replay.longest_episode()))
-        steps = self._replay.latest(count)
+        steps = self._replay.latest(most_steps_searched(model.features.size))
         if not steps.rewards.any():
             self.next_search.fill_(seen + max(seen // 16, 1))
             return
-        self.next_search.fill_(seen + min(seen, _LONGEST_SLEEP))
-        earned = None
-        if self.is_acting:
-            features = model.features(steps)
-            earned = model.amounts(features, steps.corrections[..., None], model.network_share)[
-                ..., 1
-            ]
-        else:
+        if not self.is_acting:
             model.features.update_scale(steps)
-            features = model.features(steps)
-        search = ScheduleSearch(steps, features, model.features.group_sizes)
-        best = search.run(model.schedule, earned)
+        features = model.features(steps)
+        search, wait = ScheduleSearch(steps, features, model.features.group_sizes), seen
         if self.is_acting:
-            if best is not None and best.ledger.schedule != model.schedule and best.gain > 0:
+            amounts = model.amounts(features, steps.corrections[..., None], model.network_share)
+            best = search.run(model.schedule, amounts[..., 1])
+            if best.ledger.schedule != model.schedule and best.gain > 0:
                 model.adopt(best)
-        elif best and (self.force or (best.gain > _LOG_ODDS and search.is_material(best))):
-            # A trial goes on through a refinement of the lags, and begins again after anything else.
-            is_alike = int(self.mode) == ON_TRIAL and best.ledger.schedule.is_like(model.schedule)
-            self.return_test.forget(0.5 * is_alike)
-            self.mode.fill_(ON_TRIAL)
-            model.adopt(best)
+        elif self.force or search.has_late_rewards():
+            self._consider(search)
         else:
             self.mode.fill_(ASLEEP)
+            wait = 3 * seen
+        self.next_search.fill_(seen + min(wait, _LONGEST_SLEEP))
+        needed = max(_NUMBERS_KEPT_ASLEEP // model.features.size, 32 * self._replay.longest_episode())
+        self.record_from.copy_(self.next_search - needed)
+
+    def _consider(self, search: ScheduleSearch) -> None:
+        model, is_on_trial = self.model, int(self.mode) == ON_TRIAL
+        best = search.run(model.schedule if is_on_trial else None)
+        if not (self.force or (best.gain > _LOG_ODDS and search.is_material(best))):
+            self.mode.fill_(ASLEEP)
+            return
+        # A trial goes on through a refinement of the lags, and begins again after anything else.
+        self.return_test.forget(0.5 * (is_on_trial and best.ledger.schedule.is_like(model.schedule)))
+        self.mode.fill_(ON_TRIAL)
+        model.adopt(best)
 
 
 def _residuals(prediction: Prediction, reading: Reading, steps: Steps) -> Tensor:
