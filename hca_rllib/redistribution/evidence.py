@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.scan import sum_forward
-from hca_rllib.redistribution.steps import Steps
+from hca_rllib.redistribution.steps import Steps, closes_stretch
 
-_LONGEST_STRETCH = 1024
+_LEAST_EPISODES = 8
 _EPISODE_MEMORY = 0.998
 _EFFECT_MEMORY_STEPS = 200_000
 _EFFECT_HORIZONS = (0.0, 0.9, 0.99)
@@ -23,18 +23,20 @@ class ReturnTest(nn.Module):
     that it buys, predicts rewards better and returns worse.
     """
 
-    squared_errors: Tensor  # [2], of the on-time model and of the late one
+    squared_errors: Tensor  # [2], in returns, of the on-time model and of the late one
+    step_errors: Tensor  # [2], the same in single rewards
     episodes: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("squared_errors", torch.zeros(2, dtype=torch.float64))
+        self.register_buffer("step_errors", torch.zeros(2, dtype=torch.float64))
         self.register_buffer("episodes", torch.zeros((), dtype=torch.float64))
         self._open: Tensor | None = None
 
     def update(self, errors: Tensor, is_known: Tensor, steps: Steps) -> None:
         """`errors` is [N, T, 2]. An endless episode is judged in stretches."""
-        closes = steps.ended | ((steps.ages + 1) % _LONGEST_STRETCH == 0)
+        closes = closes_stretch(steps)
         terms = torch.cat([errors, steps.rewards.abs()[..., None]], -1) * is_known[..., None]
         if self._open is not None and len(self._open) == len(terms):
             terms[:, 0] += self._open * (steps.ages[:, :1] > 0)
@@ -44,10 +46,12 @@ class ReturnTest(nn.Module):
         judged = totals[(steps.ended | (closes & (totals[..., 2] > 0))) & is_known][:, :2].double()
         self.forget(_EPISODE_MEMORY ** len(judged))
         self.squared_errors += judged.square().sum(0)
+        self.step_errors += (errors * is_known[..., None]).double().square().sum((0, 1))
         self.episodes += len(judged)
 
     def forget(self, kept: float) -> None:
         self.squared_errors *= kept
+        self.step_errors *= kept
         self.episodes *= kept
 
     @property
@@ -55,6 +59,15 @@ class ReturnTest(nn.Module):
         """The log of the likelihood ratio, for Gaussian errors."""
         on_time, late = self.squared_errors.tolist()
         return float(self.episodes) / 2 * math.log(on_time / late) if on_time and late else 0.0
+
+    @property
+    def explains_much(self) -> bool:
+        """Clearly better on single rewards, and not clearly worse on returns.
+
+        Where little is noise, this shows long before there are enough returns to compare.
+        """
+        on_steps, on_returns = (e[1] / e[0] for e in (self.step_errors, self.squared_errors))
+        return bool(self.episodes >= _LEAST_EPISODES and on_steps < 0.8 and on_returns < 1.5)
 
 
 class ResidualTest(nn.Module):

@@ -11,7 +11,7 @@ from hca_rllib.redistribution.features import StepFeatures
 from hca_rllib.redistribution.ledger import Ledger, Payments
 from hca_rllib.redistribution.network import Correction
 from hca_rllib.redistribution.pictures import PictureReader
-from hca_rllib.redistribution.regression import ENDED, FIRST_FEATURE, PAYDAY, REWARD, Fit, Sums
+from hca_rllib.redistribution.regression import FIRST_FEATURE, REWARD, Fit, Sums
 from hca_rllib.redistribution.replay import Replay
 from hca_rllib.redistribution.schedule import Schedule
 from hca_rllib.redistribution.search import Candidate
@@ -134,9 +134,8 @@ class RewardModel(nn.Module):
         return Prediction(now, earned, late_part(payments.paid), forfeited)
 
     def predict_on_time(self, reading: Reading, steps: Steps) -> Tensor:
-        weights = self.on_time_weights
-        flags = weights[PAYDAY] * reading.payments.paydays + weights[ENDED] * steps.ended
-        return flags + reading.features @ weights[FIRST_FEATURE:][: self.features.size]
+        paydays = reading.payments.paydays
+        return regression.predict_on_time(self.on_time_weights, reading.features, paydays, steps)
 
     def uncertainty(self, features: Tensor) -> Tensor:
         """[N, T], the standard deviation of the linear model's `earned`."""

@@ -73,6 +73,11 @@ def fit_on_time(sums: Sums, group_sizes: Sequence[int]) -> Fit:
     return _fit(sums, PAYDAY, [1, 1, *group_sizes], sum(group_sizes))
 
 
+def predict_on_time(weights: Tensor, features: Tensor, paydays: Tensor, steps: Steps) -> Tensor:
+    flags = weights[PAYDAY] * paydays + weights[ENDED] * steps.ended
+    return flags + features @ weights[FIRST_FEATURE:][: features.shape[-1]]
+
+
 def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int) -> Fit:
     counts, device = sums.counts, sums.counts.device
     used = slice(first, first + sum(group_sizes))

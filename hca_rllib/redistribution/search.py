@@ -15,10 +15,11 @@ from hca_rllib.redistribution.regression import (
     Sums,
     fit_late,
     fit_on_time,
+    predict_on_time,
     sum_products,
 )
 from hca_rllib.redistribution.schedule import ANY_PAYMENT, Schedule
-from hca_rllib.redistribution.steps import Steps
+from hca_rllib.redistribution.steps import Steps, closes_stretch
 
 _STEPS_AT_ONCE = 8192
 _NUMBERS_SEARCHED = 2**24
@@ -26,7 +27,8 @@ _REFINEMENTS = 3
 _LEAST_UNEXPLAINED = 0.05
 _BAND_PRICE, _BAND_SHARE = 4.0, 0.04
 _NEAR = 4  # steps
-_LEAST_LATE_SIZE = 0.1
+_LEAST_LATE_SIZE = 0.1  # of all that steps earn
+_LEAST_LATE_VARIANCE = 0.25  # of what the on-time model explains, in rewards or in returns
 
 
 def most_steps_searched(feature_count: int) -> int:
@@ -85,12 +87,32 @@ class ScheduleSearch:
             self._refine(best, earned if best.ledger.schedule == current else None)
         return self.best()
 
+    def best_material(self) -> Candidate | None:
+        ranked = sorted(self._tried.values(), key=lambda candidate: -candidate.gain)
+        return next((c for c in ranked if c.gain > 0 and self.is_material(c)), None)
+
     def is_material(self, candidate: Candidate) -> bool:
-        """Rewards that come within a few steps, or are small beside the others, need no moving."""
-        schedule = candidate.ledger.schedule
+        """Whether the late rewards are late enough, and large enough beside those on time.
+
+        Features of earlier steps always mend a little of a linear model of on-time rewards.
+        """
+        steps, schedule = self._steps, candidate.ledger.schedule
         now, earned = self._parts(candidate.late)
-        moved = earned * ~schedule.paydays(self._steps) * (1 - schedule.lag_shares()[:_NEAR].sum())
-        return bool(moved.norm() > _LEAST_LATE_SIZE * (now + earned).norm())
+        paydays = schedule.paydays(steps)
+        moved = earned * ~paydays * (1 - schedule.lag_shares()[:_NEAR].sum())
+        if moved.norm() <= _LEAST_LATE_SIZE * (now + earned).norm():
+            return False
+        payments = Ledger(schedule).post(earned[..., None], steps)
+        usual = torch.zeros_like(now)
+        for kind in (steps.ended, paydays & ~steps.ended, ~paydays):
+            usual[kind] = steps.rewards[kind].mean()
+        on_time = predict_on_time(candidate.on_time.weights.float(), self._features, paydays, steps)
+        predictions = torch.stack([usual, on_time, now + payments.paid[..., 0]], -1)
+        errors = ((steps.rewards[..., None] - predictions) * payments.is_known[..., None]).flatten(0, 1)
+        stretches = closes_stretch(steps).flatten().roll(1).cumsum(0)
+        summed = errors.new_zeros(int(stretches[-1]) + 1, 3).index_add_(0, stretches, errors)
+        blind, on_time, late = torch.stack([errors.square().sum(0), summed.square().sum(0)], 1)
+        return bool((on_time - late > _LEAST_LATE_VARIANCE * (blind - on_time).clamp_min(0)).any())
 
     def best(self) -> Candidate:
         return max(self._tried.values(), key=lambda candidate: candidate.gain)

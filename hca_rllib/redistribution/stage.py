@@ -169,7 +169,7 @@ class Redistributor(nn.Module):
         rival = steps.rewards - self.model.predict_on_time(reading, steps)
         errors = torch.stack([rival, residuals], -1)
         self.return_test.update(errors, reading.payments.is_known, steps)
-        if self.force or self.return_test.log_odds > _LOG_ODDS:
+        if self.force or self.return_test.explains_much or self.return_test.log_odds > _LOG_ODDS:
             self.mode.fill_(ACTING)
         elif self.return_test.log_odds < 0:
             self.mode.fill_(ON_TRIAL)
@@ -245,8 +245,9 @@ class Redistributor(nn.Module):
 
     def _consider(self, search: ScheduleSearch) -> None:
         model, is_on_trial = self.model, int(self.mode) == ON_TRIAL
-        best = search.run(model.schedule if is_on_trial else None)
-        if not (self.force or (best.gain > _LOG_ODDS and search.is_material(best))):
+        best_overall = search.run(model.schedule if is_on_trial else None)
+        best = best_overall if self.force else search.best_material()
+        if best is None or not (self.force or best.gain > _LOG_ODDS):
             self.mode.fill_(ASLEEP)
             return
         # A trial goes on through a refinement of the lags, and begins again after anything else.

@@ -7,6 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+_LONGEST_STRETCH = 1024
+
 
 @dataclass(frozen=True, kw_only=True)
 class Steps:
@@ -37,3 +39,8 @@ class Steps:
                 for name in vars(parts[0])
             }
         )
+
+
+def closes_stretch(steps: Steps) -> Tensor:
+    """[N, T]. Returns are judged by episode, and in a long episode by stretches of it."""
+    return steps.ended | ((steps.ages + 1) % _LONGEST_STRETCH == 0)
