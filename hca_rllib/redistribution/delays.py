@@ -12,10 +12,12 @@ from hca_rllib.redistribution.steps import Steps
 
 LONGEST_LAG = 1024
 _LONGEST_PERIOD = 256
+_ERA_STEPS = 4096
 _WIDTHS = sorted({round(1.2**power) for power in range(36)})
 # Squared z scores. The best of some thousand bands reaches about 16 by luck.
 _TO_PROPOSE = 25.0
 _TO_ADD_A_BAND = 16.0
+_OUTLIERS = 8
 _LEAST_SHARE = 0.02
 
 
@@ -87,6 +89,8 @@ def propose_period(residuals: Tensor, steps: Steps) -> int:
     places, squares = places[ordinary], residuals[ordinary].double().square()
     if not squares.sum():
         return 0
+    # A few outliers must not make a period of the step at which they happened to fall.
+    squares = squares.clamp_max(squares.topk(min(_OUTLIERS, len(squares))).values[-1]) + 1e-100
     totals, counts = places.bincount(squares), places.bincount().double()
     periods = torch.arange(2, _LONGEST_PERIOD + 1, device=places.device)
     is_multiple = (torch.arange(len(totals), device=places.device) % periods[:, None] == 0).double()
@@ -94,7 +98,7 @@ def propose_period(residuals: Tensor, steps: Steps) -> int:
     mean = squares.mean()
     on_variance = is_multiple @ totals / on.clamp_min(1) / mean + 1e-6
     off_variance = (1 - is_multiple) @ totals / off.clamp_min(1) / mean + 1e-6
-    gains = -(on * on_variance.log() + off * off_variance.log()) * (on_variance > 2 * off_variance)
+    gains = -(on * on_variance.log() + off * off_variance.log()) * (on_variance > 3 * off_variance)
     return int(periods[gains.argmax()]) if gains.max() > 2 * _TO_PROPOSE else 0
 
 
@@ -105,13 +109,13 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
     """
     follows = pad(steps.ages[:, 1:] == steps.ages[:, :-1] + 1, (1, 0)).flatten()
     counted = ~steps.ended.flatten()
-    features = _less_the_clock(features.flatten(0, 1), steps, torch.ones_like(counted))
+    features = _detrended(features.flatten(0, 1), steps, torch.ones_like(counted))
     earlier = features.roll(1, 0).mul_(follows[:, None])
     inertia = (features * earlier).sum(0) / features.square().sum(0).clamp_min(1e-30)
     inertia = inertia.clamp(0, 0.9)
     news = features.addcmul_(earlier, inertia, value=-1)
     news = news.div_(news.square().mean(0).sqrt().clamp_min(1e-30))
-    rewards = _less_the_clock(rewards.reshape(-1, 1), steps, counted)[:, 0]
+    rewards = _detrended(rewards.reshape(-1, 1), steps, counted)[:, 0]
     rewards = rewards - inertia.median() * rewards.roll(1) * (follows & counted)
     rewards = rewards / rewards.square().mean().sqrt().clamp_min(1e-30)
 
@@ -135,12 +139,16 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
     return products, reached.flip(0).cumsum(0).flip(0).to(products.dtype)
 
 
-def _less_the_clock(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
-    """[S, D] less their mean at each step of the episode. Any two trends in time would correlate."""
-    ages, weights = steps.ages.flatten().clamp_max(LONGEST_LAG), counted[:, None].to(values.dtype)
-    totals = values.new_zeros(LONGEST_LAG + 1, values.shape[1]).index_add_(0, ages, values * weights)
-    counts = ages.bincount(weights[:, 0], minlength=len(totals)).clamp_min(1)[:, None]
-    deviations = (values - (totals / counts)[ages]) * weights
+def _detrended(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
+    """[S, D] less their trends over training and over an episode. Any two trends would correlate."""
+    rows, length = steps.ages.shape
+    eras = torch.arange(length, device=values.device) * rows // _ERA_STEPS
+    weights = counted[:, None].to(values.dtype)
+    deviations = values * weights
+    for groups in (steps.ages.flatten().clamp_max(LONGEST_LAG), eras.repeat(rows)):
+        counts = groups.bincount(weights[:, 0]).clamp_min(1)[:, None]
+        totals = values.new_zeros(len(counts), values.shape[1]).index_add_(0, groups, deviations)
+        deviations.addcmul_((totals / counts).index_select(0, groups), weights, value=-1)
     return deviations * (deviations.abs().amax(0) > 1e-4 * values.abs().amax(0))  # or only rounding
 
 
@@ -153,7 +161,8 @@ def _best_band(
     for width in _WIDTHS:
         if width >= len(pairs):
             break
-        terms = (counts[width:] - counts[:-width]).clamp_min(1)
+        # The longest lags have few terms, whose sum is far from normal.
+        terms = (counts[width:] - counts[:-width]).clamp_min(0.1 * pairs[0] + 1)
         scores = score_of((totals[width:] - totals[:-width]) / terms.sqrt()[:, None])
         score, before = (value.item() for value in scores.max(0))
         if score > best_score:

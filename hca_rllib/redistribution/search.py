@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hca_rllib.redistribution import delays
+from hca_rllib.redistribution import delays, materiality
 from hca_rllib.redistribution.ledger import Ledger
 from hca_rllib.redistribution.regression import (
     FIRST_FEATURE,
@@ -19,16 +19,12 @@ from hca_rllib.redistribution.regression import (
     sum_products,
 )
 from hca_rllib.redistribution.schedule import ANY_PAYMENT, Schedule
-from hca_rllib.redistribution.steps import Steps, closes_stretch
+from hca_rllib.redistribution.steps import Steps
 
 _STEPS_AT_ONCE = 8192
 _NUMBERS_SEARCHED = 2**24
 _REFINEMENTS = 3
-_LEAST_UNEXPLAINED = 0.05
 _BAND_PRICE, _BAND_SHARE = 4.0, 0.04
-_NEAR = 4  # steps
-_LEAST_LATE_SIZE = 0.1  # of all that steps earn
-_LEAST_LATE_VARIANCE = 0.25  # of what the on-time model explains, in rewards or in returns
 
 
 def most_steps_searched(feature_count: int) -> int:
@@ -61,14 +57,26 @@ class ScheduleSearch:
 
     def has_late_rewards(self) -> bool:
         """False if what happens in a step explains nearly all of its reward."""
-        rewards = self._steps.rewards
-        variation = rewards.var(correction=0) + 1e-4 * rewards.square().mean()
-        return bool(self._residuals.square().mean() > _LEAST_UNEXPLAINED * variation)
+        rewards, residuals = self._steps.rewards, self._residuals
+        return not (
+            materiality.is_explained(rewards, residuals)
+            or materiality.is_explained(rewards, residuals - self._nonlinear)
+        )
+
+    @cached_property
+    def _on_time(self) -> Tensor:
+        weights = fit_on_time(self._post(Schedule())[1], self._group_sizes).weights.float()
+        return predict_on_time(weights, self._features, self._steps.ended, self._steps)
 
     @cached_property
     def _residuals(self) -> Tensor:
-        on_time = fit_on_time(self._post(Schedule())[1], self._group_sizes)
-        return self._steps.rewards - self._parts(on_time)[0]
+        return self._steps.rewards - self._on_time
+
+    @cached_property
+    def _nonlinear(self) -> Tensor:
+        if not self._steps.rewards[~self._steps.ended].any():
+            return torch.zeros_like(self._residuals)
+        return materiality.nonlinear_part(self._features, self._residuals, ~self._steps.ended)
 
     def run(self, current: Schedule | None = None, earned: Tensor | None = None) -> Candidate:
         """`current` is the schedule in use, and `earned` what its model makes of the steps."""
@@ -76,7 +84,8 @@ class ScheduleSearch:
         self._try(Schedule())
         if current is not None:
             self._try(current)
-        if steps.rewards[~steps.ended].any():
+        ordinary = ~steps.ended
+        if ordinary.any() and not materiality.is_explained(steps.rewards[ordinary], self._residuals[ordinary]):
             if period := delays.propose_period(self._residuals, steps):
                 self._try(Schedule(period=period))
             if (steps.rewards == 0).float().mean() > 0.5:
@@ -92,27 +101,13 @@ class ScheduleSearch:
         return next((c for c in ranked if c.gain > 0 and self.is_material(c)), None)
 
     def is_material(self, candidate: Candidate) -> bool:
-        """Whether the late rewards are late enough, and large enough beside those on time.
-
-        Features of earlier steps always mend a little of a linear model of on-time rewards.
-        """
-        steps, schedule = self._steps, candidate.ledger.schedule
-        now, earned = self._parts(candidate.late)
+        schedule, steps = candidate.ledger.schedule, self._steps
+        on_time = self._on_time + self._nonlinear
         paydays = schedule.paydays(steps)
-        moved = earned * ~paydays * (1 - schedule.lag_shares()[:_NEAR].sum())
-        if moved.norm() <= _LEAST_LATE_SIZE * (now + earned).norm():
-            return False
-        payments = Ledger(schedule).post(earned[..., None], steps)
-        usual = torch.zeros_like(now)
-        for kind in (steps.ended, paydays & ~steps.ended, ~paydays):
-            usual[kind] = steps.rewards[kind].mean()
-        on_time = predict_on_time(candidate.on_time.weights.float(), self._features, paydays, steps)
-        predictions = torch.stack([usual, on_time, now + payments.paid[..., 0]], -1)
-        errors = ((steps.rewards[..., None] - predictions) * payments.is_known[..., None]).flatten(0, 1)
-        stretches = closes_stretch(steps).flatten().roll(1).cumsum(0)
-        summed = errors.new_zeros(int(stretches[-1]) + 1, 3).index_add_(0, stretches, errors)
-        blind, on_time, late = torch.stack([errors.square().sum(0), summed.square().sum(0)], 1)
-        return bool((on_time - late > _LEAST_LATE_VARIANCE * (blind - on_time).clamp_min(0)).any())
+        if steps.rewards[~paydays].any():
+            # Where other rewards come on time, so may a payday's, such as the cost of a crash.
+            on_time = on_time + materiality.nonlinear_part(self._features, steps.rewards - on_time, paydays)
+        return materiality.is_material(schedule, *self._parts(candidate.late), on_time, steps)
 
     def best(self) -> Candidate:
         return max(self._tried.values(), key=lambda candidate: candidate.gain)

@@ -228,7 +228,8 @@ class Redistributor(nn.Module):
         if not self.is_acting:
             model.features.update_scale(steps)
         features = model.features(steps)
-        search, wait = ScheduleSearch(steps, features, model.features.group_sizes), seen
+        search = ScheduleSearch(steps, features, model.features.group_sizes)
+        wait = seen
         if self.is_acting:
             amounts = model.amounts(features, steps.corrections[..., None], model.network_share)
             best = search.run(model.schedule, amounts[..., 1])
