@@ -1,5 +1,6 @@
 """Proposes delays: the lags at which rewards follow the features, and the period of payments."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -14,9 +15,11 @@ LONGEST_LAG = 1024
 _LONGEST_PERIOD = 256
 _ERA_STEPS = 4096
 _WIDTHS = sorted({round(1.2**power) for power in range(36)})
-# Squared z scores. The best of some thousand bands reaches about 16 by luck.
-_TO_PROPOSE = 25.0
-_TO_ADD_A_BAND = 16.0
+# Squared z scores. Narrow bands are many, so each pays for what the best of them gets by luck.
+_NARROW_PRICE = 3.0
+_TO_PROPOSE = 8.0
+_TO_ADD_A_BAND = 4.0
+_TO_ADD_A_PAYDAY = 16.0
 _OUTLIERS = 8
 _LEAST_SHARE = 0.02
 
@@ -34,7 +37,7 @@ def fit_bands(earned: Tensor, residuals: Tensor, steps: Steps) -> Schedule:
     bands: list[Band] = []
     while len(bands) < MOST_BANDS:
         band, score = _best_band(products, pairs, lambda z: z[..., 0].relu().square())
-        if band is None or score <= (_TO_ADD_A_BAND if bands else 0):
+        if band is None or (bands and score <= _TO_ADD_A_BAND):
             break
         lags = slice(band.first, band.last + 1)
         products[lags] -= pairs[lags, None] * products[lags].sum() / pairs[lags].sum()
@@ -63,7 +66,7 @@ def _share_out(bands: list[Band], earned: Tensor, residuals: Tensor, steps: Step
     rest = unexplained - owed * settles
     waiting = float(total @ rest / (total @ total).clamp_min(1e-200))
     gain = len(rest) * (rest.square().sum() / (rest - waiting * total).square().sum()).log()
-    waiting = waiting if settles and waiting > 0 and gain > _TO_ADD_A_BAND else 0.0
+    waiting = waiting if settles and waiting > 0 and gain > _TO_ADD_A_PAYDAY else 0.0
 
     shares = shares * (shares > _LEAST_SHARE * shares.sum())
     shares = (shares / (shares.sum() + waiting)).tolist()
@@ -99,7 +102,7 @@ def propose_period(residuals: Tensor, steps: Steps) -> int:
     on_variance = is_multiple @ totals / on.clamp_min(1) / mean + 1e-6
     off_variance = (1 - is_multiple) @ totals / off.clamp_min(1) / mean + 1e-6
     gains = -(on * on_variance.log() + off * off_variance.log()) * (on_variance > 3 * off_variance)
-    return int(periods[gains.argmax()]) if gains.max() > 2 * _TO_PROPOSE else 0
+    return int(periods[gains.argmax()]) if gains.max() > 3 * _TO_ADD_A_PAYDAY else 0
 
 
 def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
@@ -157,7 +160,7 @@ def _best_band(
 ) -> tuple[Band | None, float]:
     """`score_of` turns each band's z scores [B, D] into one number."""
     totals, counts = products.cumsum(0), pairs.cumsum(0)
-    best, best_score = None, 0.0
+    best, best_score = None, -math.inf
     for width in _WIDTHS:
         if width >= len(pairs):
             break
@@ -165,6 +168,7 @@ def _best_band(
         terms = (counts[width:] - counts[:-width]).clamp_min(0.1 * pairs[0] + 1)
         scores = score_of((totals[width:] - totals[:-width]) / terms.sqrt()[:, None])
         score, before = (value.item() for value in scores.max(0))
+        score -= _NARROW_PRICE * math.log(len(pairs) / width)
         if score > best_score:
             best, best_score = Band(int(before) + 1, int(before) + width, 1.0), score
     return best, best_score

@@ -63,6 +63,9 @@ class ScheduleSearch:
             or materiality.is_explained(rewards, residuals - self._nonlinear)
         )
 
+    def is_mostly_on_time(self) -> bool:
+        return bool((self._residuals - self._nonlinear).square().mean() <= self._steps.rewards.square().mean() / 2)
+
     @cached_property
     def _on_time(self) -> Tensor:
         weights = fit_on_time(self._post(Schedule())[1], self._group_sizes).weights.float()

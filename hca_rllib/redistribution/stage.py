@@ -239,6 +239,7 @@ class Redistributor(nn.Module):
             self._consider(search)
         else:
             self.mode.fill_(ASLEEP)
+        if int(self.mode) == ASLEEP and search.is_mostly_on_time():
             wait = 3 * seen
         self.next_search.fill_(seen + min(wait, _LONGEST_SLEEP))
         needed = max(_NUMBERS_KEPT_ASLEEP // model.features.size, 32 * self._replay.longest_episode())
