@@ -11,13 +11,14 @@ from hca_rllib.credit import Credit, Trajectories, estimator_class, policy_loss
 from hca_rllib.credit.estimator import Metrics
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.minibatches import Columns, minibatches
+from hca_rllib.learning.pace import Pace
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
 from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.networks.agent import Agent
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
 from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
 from hca_rllib.optimization.flat_adam import FlatAdam
-from hca_rllib.settings import Settings, value_at
+from hca_rllib.settings import Schedule, Settings, value_at
 
 _LOSSES = "policy_loss", "entropy", "value_loss"
 
@@ -38,7 +39,9 @@ class Updater(nn.Module):
             if mode := settings.redistribution:
                 self.redistributor = make_redistributor(agent, force=mode is True)
         self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
+        self.pace = None if settings.target_kl is None else Pace(settings.target_kl)
         self.to(self.device)
+        self._is_paced = ~self.optimizer.mask_of(agent.critic.parameters())
         self._entropy_coeff = torch.zeros((), device=self.device)
         self._graphed_gradient = CudaGraphed(self._gradient, agent)
         agent.mix_precision(settings.mixed_precision)
@@ -46,6 +49,13 @@ class Updater(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.optimizer.mean.device
+
+    @property
+    def _entropy_schedule(self) -> Schedule:
+        if self.settings.entropy_coeff != "auto":
+            return self.settings.entropy_coeff
+        # A continuous action's entropy is a sum over many dimensions, and has no floor.
+        return 0.01 if self.agent.spec.action_kind == "box" else 0.03
 
     def get_state(self) -> dict[str, Tensor]:
         state = {key: value.detach().cpu().clone() for key, value in self.state_dict().items()}
@@ -116,14 +126,19 @@ class Updater(nn.Module):
         """Never waits for the device, once the minibatches are drawn."""
         settings = self.settings
         self.optimizer.lr = value_at(settings.lr, env_steps)
-        self._entropy_coeff.fill_(value_at(settings.entropy_coeff, env_steps))
+        self._entropy_coeff.fill_(value_at(self._entropy_schedule, env_steps))
+        damping = None if self.pace is None else (1 - self.pace.share) * self._is_paced
         history = []
         for minibatch in minibatches(columns, settings, mean_rows):
             result = self._graphed_gradient(minibatch)
-            self.optimizer.step(result["gradient"], settings.grad_clip)
+            self.optimizer.step(result["gradient"], settings.grad_clip, damping)
             history.append(result["losses"].clone())
         metrics = dict(zip(_LOSSES, torch.stack(history).mean(0), strict=False))
-        return metrics | {"kl": self._divergence(minibatch, result["policy"])}
+        metrics["kl"] = self._divergence(minibatch, result["policy"])
+        if self.pace is not None:
+            metrics["policy_lr"] = self.pace.share * self.optimizer.lr
+            self.pace.update(metrics["kl"])
+        return metrics
 
     def _gradient(self, minibatch: Columns) -> dict[str, Tensor]:
         losses, policy = self._losses(minibatch)

@@ -44,13 +44,23 @@ class FlatAdam(nn.Module):
         parts = torch.autograd.grad(loss, self._trained, materialize_grads=True)
         return torch.cat([part.reshape(-1) for part in parts])
 
-    def step(self, gradient: Tensor, max_norm: float | None = None) -> None:
+    def mask_of(self, parameters: Iterable[nn.Parameter]) -> Tensor:
+        """Which entries of the buffer belong to `parameters`."""
+        chosen = set(parameters)
+        flags = [torch.full((each.numel(),), each in chosen) for each in self._trained]
+        return torch.cat(flags).to(self.mean.device)
+
+    def step(
+        self, gradient: Tensor, max_norm: float | None = None, damping: Tensor | None = None
+    ) -> None:
+        """`damping` is the share of its move that each entry goes without."""
         if self._flat.data_ptr() != self._trained[0].data_ptr():
             self._share_storage()
         if self._averages and learner_count() > 1:
             sum_over_learners(gradient).div_(learner_count())
         if max_norm is not None:
             gradient.mul_((max_norm / gradient.norm()).clamp_(max=1))
+        before = None if damping is None else self._flat.clone()
         adam(
             [self._flat],
             [gradient],
@@ -68,3 +78,5 @@ class FlatAdam(nn.Module):
             eps=1e-5,
             maximize=False,
         )
+        if before is not None and damping is not None:
+            self._flat.lerp_(before, damping)

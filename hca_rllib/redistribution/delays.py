@@ -26,21 +26,21 @@ _LEAST_SHARE = 0.02
 
 def propose_band(features: Tensor, residuals: Tensor, steps: Steps) -> Band | None:
     """The lags at which the unexplained rewards follow the features [N, T, D] most clearly."""
-    products, pairs = _lagged_correlations(features, residuals, steps)
-    band, score = _best_band(products, pairs, lambda z: (z.square_() - 4).relu_().sum(-1))
+    products, variances = _lagged_correlations(features, residuals, steps)
+    band, score = _best_band(products, variances, lambda z: (z.square_() - 4).relu_().sum(-1))
     return band if score > _TO_PROPOSE else None
 
 
 def fit_bands(earned: Tensor, residuals: Tensor, steps: Steps) -> Schedule:
     """The schedule by which `earned` [N, T] best explains the rewards that are not paid at once."""
-    products, pairs = _lagged_correlations(earned[..., None], residuals, steps)
+    products, variances = _lagged_correlations(earned[..., None], residuals, steps)
     bands: list[Band] = []
     while len(bands) < MOST_BANDS:
-        band, score = _best_band(products, pairs, lambda z: z[..., 0].relu().square())
+        band, score = _best_band(products, variances, lambda z: z[..., 0].relu().square())
         if band is None or (bands and score <= _TO_ADD_A_BAND):
             break
         lags = slice(band.first, band.last + 1)
-        products[lags] -= pairs[lags, None] * products[lags].sum() / pairs[lags].sum()
+        products[lags] -= variances[lags] * products[lags].sum() / variances[lags].sum()
         bands.append(band)
     return _share_out(bands, earned[..., None], residuals, steps) if bands else Schedule()
 
@@ -106,7 +106,7 @@ def propose_period(residuals: Tensor, steps: Steps) -> int:
 
 
 def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
-    """Σ_s x_s r_(s+k) within episodes, in standard units, [lags, D], and the number of its terms.
+    """Σ_s x_s r_(s+k) within episodes, in standard units, [lags, D], and its variance by chance.
 
     Only what is new in each feature is used. A slow feature would follow the reward at every lag.
     """
@@ -137,9 +137,13 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
         causes = torch.fft.rfft((news[places] * is_inside[..., None]).mT, size)
         crossed = torch.fft.irfft((causes.conj() * spectrum).sum(0), size)
         products[: min(longest, lags)] += crossed[:, : min(longest, lags)].T
-    offsets = torch.arange(len(follows), device=starts.device) - starts.repeat_interleave(lengths)
-    reached = offsets[counted].clamp_max(lags - 1).bincount(minlength=lags)
-    return products, reached.flip(0).cumsum(0).flip(0).to(products.dtype)
+    steps_left = (starts + lengths - 1).repeat_interleave(lengths) - torch.arange(len(follows)).to(
+        starts
+    )
+    variances = torch.zeros_like(products).index_add_(
+        0, steps_left.clamp_max(lags - 1), news.square()
+    )
+    return products, variances.flip(0).cumsum(0).flip(0)
 
 
 def _detrended(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
@@ -156,19 +160,19 @@ def _detrended(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
 
 
 def _best_band(
-    products: Tensor, pairs: Tensor, score_of: Callable[[Tensor], Tensor]
+    products: Tensor, variances: Tensor, score_of: Callable[[Tensor], Tensor]
 ) -> tuple[Band | None, float]:
     """`score_of` turns each band's z scores [B, D] into one number."""
-    totals, counts = products.cumsum(0), pairs.cumsum(0)
+    totals, running = products.cumsum(0), variances.cumsum(0)
     best, best_score = None, -math.inf
     for width in _WIDTHS:
-        if width >= len(pairs):
+        if width >= len(variances):
             break
         # The longest lags have few terms, whose sum is far from normal.
-        terms = (counts[width:] - counts[:-width]).clamp_min(0.1 * pairs[0] + 1)
-        scores = score_of((totals[width:] - totals[:-width]) / terms.sqrt()[:, None])
+        variance = (running[width:] - running[:-width]).clamp_min(0.1 * variances[0] + 1)
+        scores = score_of((totals[width:] - totals[:-width]) / variance.sqrt())
         score, before = (value.item() for value in scores.max(0))
-        score -= _NARROW_PRICE * math.log(len(pairs) / width)
+        score -= _NARROW_PRICE * math.log(len(variances) / width)
         if score > best_score:
             best, best_score = Band(int(before) + 1, int(before) + width, 1.0), score
     return best, best_score

@@ -32,7 +32,10 @@ def nonlinear_part(features: Tensor, residuals: Tensor, among: Tensor) -> Tensor
     inputs, targets, part = features[among], residuals[among], torch.zeros_like(residuals)
     inputs /= inputs.square().mean(0).sqrt().clamp_min(1e-20)
     mixing = torch.randn(inputs.shape[1], _RANDOM_FEATURES).to(inputs) / inputs.shape[1] ** 0.5
-    hidden, predictions = torch.cat([inputs, (inputs @ mixing).abs_()], 1), torch.zeros_like(targets)
+    hidden, predictions = (
+        torch.cat([inputs, (inputs @ mixing).abs_()], 1),
+        torch.zeros_like(targets),
+    )
     stride = 2 * max(len(targets) // _STEPS_FITTED, 1)
     for first in (0, 1):
         rows = hidden[first::stride].double()
@@ -49,16 +52,26 @@ def is_material(
     """`on_time` [N, T] is the best prediction of each reward from its own step."""
     paydays = schedule.paydays(steps)
     moved = earned * ~paydays
-    if moved.norm() * (1 - schedule.lag_shares()[:_NEAR].sum()) <= _LEAST_LATE_SIZE * (now + earned).norm():
+    if (
+        moved.norm() * (1 - schedule.lag_shares()[:_NEAR].sum())
+        <= _LEAST_LATE_SIZE * (now + earned).norm()
+    ):
         return False
     payments = Ledger(schedule).post(earned[..., None], steps)
-    predictions = [torch.zeros_like(now), on_time, now + earned * paydays, now + payments.paid[..., 0]]
+    predictions = [
+        torch.zeros_like(now),
+        on_time,
+        now + earned * paydays,
+        now + payments.paid[..., 0],
+    ]
     errors = steps.rewards[..., None] - torch.stack(predictions, -1)
     for kind in (steps.ended, paydays & ~steps.ended, ~paydays):  # knowing the paydays is no merit
         errors[kind] -= errors[kind & payments.is_known].mean(0).nan_to_num()
     errors = (errors * payments.is_known[..., None]).flatten(0, 1)
     stretches = closes_stretch(steps).flatten().roll(1).cumsum(0)
-    summed = errors.new_zeros(int(stretches[-1]) + 1, len(predictions)).index_add_(0, stretches, errors)
+    summed = errors.new_zeros(int(stretches[-1]) + 1, len(predictions)).index_add_(
+        0, stretches, errors
+    )
     blind, *rivals, late = torch.stack([errors.square().sum(0), summed.square().sum(0)], 1)
     rival = torch.minimum(*rivals)
     gains = rival - late

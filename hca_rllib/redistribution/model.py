@@ -51,7 +51,6 @@ class RewardModel(nn.Module):
     new_counts: Tensor  # since the weights were last solved for
     weights: Tensor  # [2, D], of `now` and of `earned`
     on_time_weights: Tensor  # [K]
-    covariance: Tensor  # [D, D], of the weights of `earned`
     noise: Tensor  # [2]
     units: Tensor  # [2], of the network's outputs; 0 until it has begun to learn
     network_record: Tensor  # [2], Σ d r and Σ d² for its changes d to the errors r on new steps
@@ -73,7 +72,7 @@ class RewardModel(nn.Module):
         exact = {"products": (2, columns, columns), "counts": (2,), "new_counts": (2,)}
         for name, shape in (exact | {"noise": (2,), "network_record": (2,)}).items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
-        shapes = {"weights": (2, size), "on_time_weights": (columns,), "covariance": (size, size)}
+        shapes = {"weights": (2, size), "on_time_weights": (columns,)}
         for name, shape in (shapes | {"units": (2,), "steps_to_train": ()}).items():
             self.register_buffer(name, torch.zeros(shape))
         self._ledger = Ledger(Schedule())
@@ -137,10 +136,6 @@ class RewardModel(nn.Module):
         paydays = reading.payments.paydays
         return regression.predict_on_time(self.on_time_weights, reading.features, paydays, steps)
 
-    def uncertainty(self, features: Tensor) -> Tensor:
-        """[N, T], the standard deviation of the linear model's `earned`."""
-        return ((features @ self.covariance) * features).sum(-1).clamp_min(0).sqrt()
-
     def learn(self, reading: Reading, steps: Steps, age: float, refits: bool = True) -> None:
         """`age` counts all steps so far, and sets how fast the network's record is forgotten."""
         count = steps.rewards.numel()
@@ -168,7 +163,6 @@ class RewardModel(nn.Module):
     def _set_weights(self, late: Fit, on_time: Fit) -> None:
         size = self.features.size
         self.weights.copy_(late.weights[FIRST_FEATURE:].view(2, size))
-        self.covariance.copy_(late.covariance[size:, size:])
         self.noise.copy_(late.noise)
         self.on_time_weights.copy_(on_time.weights)
         self.new_counts.zero_()

@@ -34,7 +34,6 @@ class Sums(NamedTuple):
 
 class Fit(NamedTuple):
     weights: Tensor  # [K], zero for the columns that were left out
-    covariance: Tensor  # of the fitted weights
     noise: (
         Tensor  # [2], the variance of an ordinary step, and of a payday for each step that it pays
     )
@@ -93,7 +92,9 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     reach = sizes[used] * units
     priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
     least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
-    least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor([1, 0])
+    least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor(
+        [1, 0]
+    )
     noise = 0.3 * squares / counts.clamp_min(1) + least
     identity = torch.eye(len(groups), dtype=gram.dtype, device=device)
 
@@ -122,7 +123,7 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     log_evidence = -(misfit + determined.sum()) / 2 - factor.diagonal().log().sum()
     padded = weights.new_zeros(len(sizes))
     padded[used] = weights
-    return Fit(padded, covariance, noise, float(log_evidence))
+    return Fit(padded, noise, float(log_evidence))
 
 
 def _group_sums(values: Tensor, groups: Tensor) -> Tensor:

@@ -43,7 +43,10 @@ class Candidate(NamedTuple):
 
         Sparse rewards overstate all evidence alike, so part of the price is a share of it.
         """
-        gain, bands = self.late.log_evidence - self.on_time.log_evidence, len(self.ledger.schedule.bands)
+        gain, bands = (
+            self.late.log_evidence - self.on_time.log_evidence,
+            len(self.ledger.schedule.bands),
+        )
         return gain - bands * (_BAND_PRICE + _BAND_SHARE * abs(gain))
 
 
@@ -64,7 +67,10 @@ class ScheduleSearch:
         )
 
     def is_mostly_on_time(self) -> bool:
-        return bool((self._residuals - self._nonlinear).square().mean() <= self._steps.rewards.square().mean() / 2)
+        return bool(
+            (self._residuals - self._nonlinear).square().mean()
+            <= self._steps.rewards.square().mean() / 2
+        )
 
     @cached_property
     def _on_time(self) -> Tensor:
@@ -88,7 +94,9 @@ class ScheduleSearch:
         if current is not None:
             self._try(current)
         ordinary = ~steps.ended
-        if ordinary.any() and not materiality.is_explained(steps.rewards[ordinary], self._residuals[ordinary]):
+        if ordinary.any() and not materiality.is_explained(
+            steps.rewards[ordinary], self._residuals[ordinary]
+        ):
             if period := delays.propose_period(self._residuals, steps):
                 self._try(Schedule(period=period))
             if (steps.rewards == 0).float().mean() > 0.5:
@@ -109,7 +117,9 @@ class ScheduleSearch:
         paydays = schedule.paydays(steps)
         if steps.rewards[~paydays].any():
             # Where other rewards come on time, so may a payday's, such as the cost of a crash.
-            on_time = on_time + materiality.nonlinear_part(self._features, steps.rewards - on_time, paydays)
+            on_time = on_time + materiality.nonlinear_part(
+                self._features, steps.rewards - on_time, paydays
+            )
         return materiality.is_material(schedule, *self._parts(candidate.late), on_time, steps)
 
     def best(self) -> Candidate:

@@ -25,7 +25,6 @@ _NUMBERS_KEPT_ASLEEP = 2**21
 _LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
-_OPTIMISM = 0.0
 _TEST_CONTEXTS, _TEST_DIRECTIONS = 128, 16
 # How often the network trains on each step, when it is of no help and when it is.
 _REPLAYS = 2.0, 8.0
@@ -203,8 +202,6 @@ class Redistributor(nn.Module):
         prediction = model.predict(reading, model.network_share)
         earned = prediction.now + prediction.earned
         rewards = earned - prediction.forfeited + kept * _residuals(prediction, reading, steps)
-        # A cost that is paid at once must not end an action before its benefit has been measured.
-        rewards += _OPTIMISM * (1 - kept) * model.uncertainty(reading.features)
         _, noise, total = self.variances.tolist()
         scalars = {
             "redistribution_on": 1.0,
@@ -242,7 +239,9 @@ class Redistributor(nn.Module):
         if int(self.mode) == ASLEEP and search.is_mostly_on_time():
             wait = 3 * seen
         self.next_search.fill_(seen + min(wait, _LONGEST_SLEEP))
-        needed = max(_NUMBERS_KEPT_ASLEEP // model.features.size, 32 * self._replay.longest_episode())
+        needed = max(
+            _NUMBERS_KEPT_ASLEEP // model.features.size, 32 * self._replay.longest_episode()
+        )
         self.record_from.copy_(self.next_search - needed)
 
     def _consider(self, search: ScheduleSearch) -> None:
@@ -253,7 +252,9 @@ class Redistributor(nn.Module):
             self.mode.fill_(ASLEEP)
             return
         # A trial goes on through a refinement of the lags, and begins again after anything else.
-        self.return_test.forget(0.5 * (is_on_trial and best.ledger.schedule.is_like(model.schedule)))
+        self.return_test.forget(
+            0.5 * (is_on_trial and best.ledger.schedule.is_like(model.schedule))
+        )
         self.mode.fill_(ON_TRIAL)
         model.adopt(best)
 

@@ -15,7 +15,8 @@ class Settings(NetworkSettings, CreditSettings):
     credit: str = "gated"
     redistribute: bool | Literal["auto"] | None = None
     lr: Schedule = 2.5e-3
-    entropy_coeff: Schedule = 0.03
+    target_kl: float | None = 0.025
+    entropy_coeff: Schedule | Literal["auto"] = "auto"
     vf_loss_coeff: float = 0.5
     clip_param: float = 0.2
     grad_clip: float | None = 0.5
@@ -27,17 +28,16 @@ class Settings(NetworkSettings, CreditSettings):
     def __post_init__(self) -> None:
         CreditSettings.__post_init__(self)
         NetworkSettings.__post_init__(self)
-        require(
-            self,
-            "lr entropy_coeff",
-            is_schedule,
-            "0 or more, or a schedule [[0, value], [later step, value], ...]",
-        )
+        schedule = "0 or more, or a schedule [[0, value], [later step, value], ...]"
+        require(self, "lr", is_schedule, schedule)
+        require(self, "entropy_coeff", lambda x: x == "auto" or is_schedule(x), f"auto, {schedule}")
         modes = (None, "auto", True, False)
         require(self, "redistribute", modes.__contains__, "auto, true or false")
         require(self, "vf_loss_coeff", lambda x: is_number(x) and x >= 0, "0 or more")
         require(self, "clip_param", lambda x: is_number(x) and x > 0, "above 0")
-        require(self, "grad_clip", lambda x: x is None or (is_number(x) and x > 0), "above 0")
+        require(
+            self, "grad_clip target_kl", lambda x: x is None or (is_number(x) and x > 0), "above 0"
+        )
         require(self, "num_epochs minibatch_size", is_count, COUNT)
         require(self, "train_batch_size_per_learner", lambda x: x is None or is_count(x), COUNT)
         require(
