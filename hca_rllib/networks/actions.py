@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -175,6 +176,58 @@ class Gaussian(ActionFamily):
         mean, log_std = policy.chunk(2, -1)
         move, stretch = shift.chunk(2, -1)
         return torch.cat([mean + log_std.exp() * move, log_std + 2 * (stretch / 2).tanh()], -1)
+
+
+class Mixed(ActionFamily):
+    """Choices and normals, all independent. Parameters and actions list the choices first.
+
+    Actions are floats [..., k + d], in which each choice is a whole number.
+    """
+
+    def __init__(self, sizes: Sequence[int], dimensions: int) -> None:
+        self.choices, self.normals = MultiCategorical(sizes), Gaussian(dimensions)
+        self.size = self.choices.size + self.normals.size
+
+    def _parts(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
+        """Each family, with its columns of every tensor."""
+        halves = (tensor.tensor_split([self.choices.size], -1) for tensor in tensors)
+        return zip((self.choices, self.normals), *halves, strict=True)
+
+    def _chosen(self, policy: Tensor, actions: Tensor) -> Iterator[tuple[Any, ...]]:
+        choices, numbers = actions.tensor_split([len(self.choices.sizes)], -1)
+        for part, taken in zip(self._parts(policy), (choices.long(), numbers), strict=True):
+            yield *part, taken
+
+    def log_prob(self, policy: Tensor, actions: Tensor) -> Tensor:
+        return torch.add(*(each.log_prob(*part) for each, *part in self._chosen(policy, actions)))
+
+    def entropy(self, policy: Tensor) -> Tensor:
+        return torch.add(*(each.entropy(part) for each, part in self._parts(policy)))
+
+    def score(self, policy: Tensor, actions: Tensor) -> Tensor:
+        return torch.cat([each.score(*part) for each, *part in self._chosen(policy, actions)], -1)
+
+    def score_variance(self, policy: Tensor) -> Tensor:
+        return torch.cat([each.score_variance(part) for each, part in self._parts(policy)], -1)
+
+    def expected_score(self, policy: Tensor, hindsight: Tensor) -> Tensor:
+        parts = self._parts(policy, hindsight)
+        return torch.cat([each.expected_score(*part) for each, *part in parts], -1)
+
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+        parts = self._parts(old, new, credit)
+        return torch.add(*(each.clipped_gain(*part, clip) for each, *part in parts))
+
+    def noise(self, *shape: int, generator: torch.Generator | None = None) -> Tensor:
+        families = self.choices, self.normals
+        return torch.cat([each.noise(*shape, generator=generator) for each in families], -1)
+
+    def choose(self, policy: Tensor, noise: Tensor | None = None) -> Tensor:
+        parts = self._parts(policy) if noise is None else self._parts(policy, noise)
+        return torch.cat([each.choose(*part).to(policy.dtype) for each, *part in parts], -1)
+
+    def shifted(self, policy: Tensor, shift: Tensor) -> Tensor:
+        return torch.cat([each.shifted(*part) for each, *part in self._parts(policy, shift)], -1)
 
 
 def pessimistic(ratios: Tensor, credit: Tensor, clip: float) -> Tensor:

@@ -1,41 +1,20 @@
 """The policy and the critic, with the encoders that feed them."""
 
-from dataclasses import dataclass
-from typing import Literal
-
 import torch
 from torch import Tensor, nn
 
-from hca_rllib.networks.actions import ActionFamily, Categorical, Gaussian, MultiCategorical
+from hca_rllib.networks.custom import CustomEncoder
 from hca_rllib.networks.images import FrameEncoder, make_image_encoder
 from hca_rllib.networks.layers import MLP
 from hca_rllib.networks.memory import MEMORY_SIZE, Memory
 from hca_rllib.networks.moments import Moments, ObservationNormalizer
+from hca_rllib.networks.spec import LOWEST_LOG_STD, MASKED_LOGIT, SPREAD_OFFSET, AgentSpec
 from hca_rllib.settings import Settings
 
-# Keys: "vector" (float32), "image0", "image1", ... (as the env gives them) and "mask" (bool).
+__all__ = ["Agent", "AgentSpec", "Critic", "Observations"]
+
+# Keys: "vector" (float32), "image0", "image1", ... (bytes or float32) and "mask" (bool).
 Observations = dict[str, Tensor]
-
-# Probability zero in float32, yet finite, so that entropies and ratios stay numbers.
-_MASKED_LOGIT = -1e4
-# A Gaussian's standard deviation stays from 0.02 to 1, in half ranges, and starts near 0.6.
-_LOWEST_LOG_STD = -4.0
-_SPREAD_OFFSET = -2.0
-
-
-@dataclass(frozen=True)
-class AgentSpec:
-    """The sizes that an env's spaces give the networks."""
-
-    vector_size: int
-    action_kind: Literal["discrete", "multi_discrete", "box"]
-    action_sizes: tuple[int, ...]
-    image_shapes: tuple[tuple[int, ...], ...] = ()
-
-    def action_family(self) -> ActionFamily:
-        if self.action_kind == "multi_discrete":
-            return MultiCategorical(self.action_sizes)
-        return (Gaussian if self.action_kind == "box" else Categorical)(self.action_sizes[0])
 
 
 class Critic(nn.Module):
@@ -66,7 +45,7 @@ class Critic(nn.Module):
 class Agent(nn.Module):
     def __init__(self, spec: AgentSpec, settings: Settings, seed: int | None = None) -> None:
         super().__init__()
-        self.spec = spec
+        self.spec, self.settings = spec, settings
         self.actions = spec.action_family()
         self.recurrent = settings.recurrent
         self.normalizes = settings.normalize_observations and spec.vector_size > 0
@@ -74,26 +53,30 @@ class Agent(nn.Module):
         with torch.random.fork_rng(devices=[], enabled=seed is not None):
             if seed is not None:
                 torch.default_generator.manual_seed(seed)
-            self._build(tuple(settings.fcnet_hiddens))
+            self._build(settings)
 
-    def _build(self, hiddens: tuple[int, ...]) -> None:
-        spec = self.spec
+    def _build(self, settings: Settings) -> None:
+        spec, hiddens = self.spec, tuple(settings.fcnet_hiddens)
         self.normalizer = ObservationNormalizer(spec.vector_size)
-        self._encoders = [make_image_encoder(shape) for shape in spec.image_shapes]
+        self.encoder = None if settings.encoder is None else CustomEncoder(spec, settings)
+        self._encoders = [
+            make_image_encoder(shape, index in spec.float_images)
+            for index, shape in enumerate(() if self.encoder else spec.image_shapes)
+        ]
         self.images = nn.ModuleList(self._encoders)
         encoded = spec.vector_size + sum(encoder.size for encoder in self._encoders)
+        encoded = self.encoder.size if self.encoder else encoded
         self.feature_size = encoded + self.state_size
         if self.recurrent:
             self.memory = Memory(encoded)
-        elif not spec.vector_size:
+        elif not spec.vector_size and not self.encoder:
             hiddens = ()  # The image encoder already ends in a dense layer.
-        self.continuous = spec.action_kind == "box"
         self.actor = MLP(self.feature_size, hiddens, self.actions.size, gain=0.01)
         self.critic = Critic(self.feature_size, hiddens)
 
     @property
     def has_large_images(self) -> bool:
-        return any(isinstance(encoder, FrameEncoder) for encoder in self._encoders)
+        return self.spec.has_large_images
 
     def mix_precision(self, enabled: bool) -> None:
         """Lets large image encoders work in bfloat16 where the hardware has it."""
@@ -113,6 +96,8 @@ class Agent(nn.Module):
         parts = []
         if "vector" in obs:
             parts.append(self.normalizer(obs["vector"]) if self.normalizes else obs["vector"])
+        if self.encoder:
+            return self.encoder(obs | {"vector": parts[0]} if parts else obs)
         for index, encoder in enumerate(self._encoders):
             images = obs[f"image{index}"]
             parts.append(encoder(images.flatten(0, -4)).unflatten(0, images.shape[:-3]))
@@ -134,16 +119,30 @@ class Agent(nn.Module):
     def policy(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """The parameters of the action distribution."""
         output = self.actor(features)
-        if self.continuous:
-            # The spread follows the state: a decision that matters can be precise on its own.
-            mean, spread = output.chunk(2, -1)
-            return torch.cat([mean, _LOWEST_LOG_STD * (spread + _SPREAD_OFFSET).sigmoid()], -1)
-        return output if mask is None else torch.where(mask, output, _MASKED_LOGIT)
+        if not (count := self.spec.continuous_size):
+            return output if mask is None else torch.where(mask, output, MASKED_LOGIT)
+        logits, mean, spread = output.split([self.actions.size - 2 * count, count, count], -1)
+        # The spread follows the state: a decision that matters can be precise on its own.
+        normals = [mean, LOWEST_LOG_STD * (spread + SPREAD_OFFSET).sigmoid()]
+        if self.spec.action_kind == "box":
+            return torch.cat(normals, -1)
+        logits = logits if mask is None else torch.where(mask, logits, MASKED_LOGIT)
+        return torch.cat([logits, *normals], -1)
 
     def act(self, obs: Observations, state: Tensor) -> tuple[Tensor, Tensor]:
         """The policy and the next state for one step. `state` is zeros when an episode starts."""
         features, state = self.unroll_step(self.encode(obs), state)
         return self.policy(features, obs.get("mask")), state
+
+    def applied(self, actions: Tensor) -> Tensor:
+        """Samples as the env got them, in the policy's units: within the bounds of each Box."""
+        if not (count := self.spec.continuous_size):
+            return actions
+        limits = [[-1.0] * count, [1.0] * count]
+        if self.spec.spaces:
+            limits = self.spec.spaces.actions.limits()
+        choices, numbers = actions.tensor_split([-count], -1)
+        return torch.cat([choices, numbers.clamp(*actions.new_tensor(limits))], -1)
 
     def initial_state(self, count: int) -> Tensor:
         return self.actor.output.weight.new_zeros(count, self.state_size)

@@ -8,21 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hca_rllib.networks.layers import orthogonal
-from hca_rllib.networks.moments import Moments, usable_scale
+from hca_rllib.networks.moments import Moments, ObservationNormalizer, typical_range, usable_scale
+from hca_rllib.networks.spec import has_channels_first, is_large_image
 from hca_rllib.optimization.all_reduce import max_over_learners
 
-_SMALLEST_FRAME_SIDE = 36
 _PATCH = 4  # a frame's first stride, and the bytes in an int32
 _FRAMES_MEASURED = 64
+_FRAME_REACH = 2.0  # how many typical ranges beyond that range a float pixel still counts in full
+_LARGEST_FLOAT_PIXEL = 100.0  # in standard deviations; one small sprite can reach about 50
 
 
-def has_channels_first(shape: Sequence[int]) -> bool:
-    return shape[0] != shape[1] and shape[0] < shape[2]
-
-
-def make_image_encoder(shape: Sequence[int]) -> "GridEncoder | FrameEncoder":
-    sides = shape[1:] if has_channels_first(shape) else shape[:2]
-    return FrameEncoder(shape) if min(sides) >= _SMALLEST_FRAME_SIDE else GridEncoder(shape)
+def make_image_encoder(shape: Sequence[int], floats: bool = False) -> "GridEncoder | FrameEncoder":
+    """`floats` says that the pixels are not bytes, and so may have any scale and offset."""
+    return (FrameEncoder if is_large_image(shape) else GridEncoder)(shape, floats)
 
 
 class _Convolutions(nn.Module):
@@ -49,17 +47,27 @@ class GridEncoder(_Convolutions):
 
     peak: Tensor
 
-    def __init__(self, shape: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], floats: bool = False) -> None:
         super().__init__(shape, [(16, 3, 1)], 128)
         self.register_buffer("peak", torch.tensor(1.0))
+        self.channels = ObservationNormalizer(shape[self.order[1] - 1]) if floats else None
 
     @torch.no_grad()
     def update_obs_stats(self, images: Tensor) -> None:
-        """Scale by the brightest value seen: many grids declare 255 and never pass 10."""
-        self.peak.clamp_(min=max_over_learners(images.max().float()))
+        """Bytes are scaled by the brightest seen: many grids declare 255 and never pass 10."""
+        if self.channels:
+            self.channels.update(self._scaled(_some_frames(images)).movedim(1, -1))
+        else:
+            self.peak.clamp_(min=max_over_learners(images.max().float()))
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images.permute(self.order) / self.peak)
+        images = self._scaled(images)
+        if self.channels:
+            images = self.channels(images.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return self.layers(images)
+
+    def _scaled(self, images: Tensor) -> Tensor:
+        return images.permute(self.order) / self.peak
 
 
 class FrameEncoder(_Convolutions):
@@ -68,26 +76,37 @@ class FrameEncoder(_Convolutions):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, shape: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], floats: bool = False) -> None:
         super().__init__(shape, [(32, 8, _PATCH), (64, 4, 2), (64, 3, 1)], 512)
-        self.mixed_precision = False
+        self.floats, self.mixed_precision = floats, False
         self.pixels = Moments(*shape)
         self.register_buffer("centre", torch.zeros(1, *shape))
         self.register_buffer("scale", torch.tensor(255.0))
 
     @torch.no_grad()
     def update_obs_stats(self, images: Tensor) -> None:
-        images = images.flatten(0, -4)
-        self.pixels.update(images[:: -(-len(images) // _FRAMES_MEASURED)])
-        self.centre.copy_(self.pixels.mean.bfloat16())  # so both precisions subtract the same
+        images = _some_frames(images)
+        if self.floats:
+            # A frame's extremes tell whether it is an outlier; any one pixel may be rarely lit.
+            extremes = torch.stack(images.flatten(1).aminmax(dim=1), 1)
+            low, high = typical_range(extremes)
+            reach = _FRAME_REACH * (high[1] - low[0])
+            inside = images.clamp(low[0] - reach, high[1] + reach)
+            images = torch.where(reach > 0, inside, images)
+        self.pixels.update(images)
+        # Bytes get a mean that bfloat16 holds exactly, so that both precisions subtract the same.
+        self.centre.copy_(self.pixels.mean if self.floats else self.pixels.mean.bfloat16())
         self.scale.copy_(usable_scale(self.pixels.variance.mean(), self.pixels.mean.mean()))
 
     def forward(self, images: Tensor) -> Tensor:
         images, centre = images.permute(self.order), self.centre.permute(self.order)
-        if not (self.mixed_precision and _has_bfloat16(images.device.type)):
+        if self.floats or not (self.mixed_precision and _has_bfloat16(images.device.type)):
             images = images.to(centre.dtype, memory_format=torch.channels_last, copy=True)
             centre = centre.contiguous(memory_format=torch.channels_last)
-            return self.layers(images.sub_(centre).div_(self.scale))
+            images = images.sub_(centre).div_(self.scale)
+            if self.floats:
+                images = images.clamp_(-_LARGEST_FLOAT_PIXEL, _LARGEST_FLOAT_PIXEL)
+            return self.layers(images)
         first, *later = self.layers
         assert isinstance(first, nn.Conv2d)
         # Scaling the weights saves a pass over the frames.
@@ -104,6 +123,11 @@ class FrameEncoder(_Convolutions):
             for layer in later:
                 hidden = layer(hidden)
         return hidden.float()
+
+
+def _some_frames(images: Tensor) -> Tensor:
+    images = images.flatten(0, -4)
+    return images[:: -(-len(images) // _FRAMES_MEASURED)]
 
 
 @cache

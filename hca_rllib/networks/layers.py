@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -25,11 +25,11 @@ class MLP(nn.Module):
         widths = [inputs, *hiddens]
         self.hidden = nn.ModuleList(orthogonal(nn.Linear(*pair)) for pair in pairwise(widths))
         self.output = orthogonal(nn.Linear(widths[-1], outputs), gain)
-        # Module lookups cost as much as these small products, so keep the parameters at hand.
-        self._layers = [(layer.weight, layer.bias) for layer in (*self.hidden, self.output)]
+        # Calling a module costs as much as these small products, so use the layers' weights.
+        self.layers: list[Any] = [*self.hidden, self.output]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        *hidden, output = self._layers
-        for weight, bias in hidden:
-            inputs = functional.linear(inputs, weight, bias).tanh()
-        return functional.linear(inputs, *output)
+        *hidden, output = self.layers
+        for layer in hidden:
+            inputs = functional.linear(inputs, layer.weight, layer.bias).tanh()
+        return functional.linear(inputs, output.weight, output.bias)

@@ -6,47 +6,80 @@ rewards unclipped, and one episode for the whole game, however many lives it has
 
 import importlib
 import inspect
+import re
 from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from hca_rllib.errors import UserError
+from hca_rllib.settings import EnvSettings
 
 # These would change what a step of the vector env means to the sampler.
 _RESERVED_OPTIONS = {"game", "num_envs", "batch_size", "autoreset_mode"}
+_WHOLE_GAME_OPTIONS = "episodic_life", "life_loss_info"
+_OLD_ID = re.compile(r"[A-Z]\w+NoFrameskip-v[04]")
+_FRAMES_A_STEP = 4
 
 
-def make_atari_vector_env(env_id: str, num_envs: int, **env_config: Any) -> VectorEnv:
+def register(env_id: str) -> None:
+    """Imports what an Atari or MinAtar id needs. MinAtar's own plugin hook no longer works."""
+    if env_id.startswith("ALE/") or _OLD_ID.fullmatch(env_id):
+        _import_extra("ale_py", env_id)
+    elif env_id.startswith("MinAtar/") and "MinAtar/Breakout-v1" not in gym.registry:
+        _import_extra("minatar.gym", env_id).register_envs()
+
+
+def is_game(spec: EnvSpec) -> bool:
+    return getattr(spec.entry_point, "__module__", None) == "ale_py.env"
+
+
+def wants_protocol(spec: EnvSpec, settings: EnvSettings) -> bool:
+    """Not where the user asks for RAM, or brings wrappers that expect the raw emulator."""
+    if not is_game(spec) or "obs_type" in settings.env_config:
+        return False
+    if settings.name.startswith("ALE/"):
+        return "AtariPreprocessing" not in str(settings.wrappers)
+    return settings.adapt_spaces and not settings.wrappers
+
+
+def make_games(spec: EnvSpec, num_envs: int, **env_config: Any) -> VectorEnv:
     """`num_envs` games with same-step autoreset; `env_config` goes to `ale_py.AtariVectorEnv`."""
-    ale_py = _import_extra("ale_py", env_id)
+    ale_py = _import_extra("ale_py", spec.id)
     options = set(inspect.signature(ale_py.AtariVectorEnv).parameters) - _RESERVED_OPTIONS
     if unknown := sorted(set(env_config) - options):
         raise UserError(
-            f"{env_id} has no option {unknown[0]!r}. Its env_config takes: "
-            f"{', '.join(sorted(options))}."
+            f"{spec.id} has no option {unknown[0]!r}. Its env_config takes: "
+            f"{', '.join(sorted(options - {*_WHOLE_GAME_OPTIONS}))}."
         )
-    settings = gym.spec(env_id).kwargs | {"reward_clipping": False} | env_config
+    for option in _WHOLE_GAME_OPTIONS:
+        if env_config.get(option):
+            raise UserError(
+                f"{option} is not supported: at a lost life, ale-py's vector env restarts the "
+                "whole game or gives no last frame. Leave it out; an episode is a whole game."
+            )
+    protocol = {"reward_clipping": False, "frameskip": _FRAMES_A_STEP}
+    settings = spec.kwargs | protocol | env_config
 
     class Games(ale_py.AtariVectorEnv):  # type: ignore[name-defined]
         # ale-py writes its autoreset mode here, by default into a dict that all vector envs share.
         metadata: dict[str, Any] = {}  # noqa: RUF012
 
     games = Games(num_envs=num_envs, autoreset_mode=AutoresetMode.SAME_STEP, **settings)
-    return _GymnasiumConventions(games)
+    return _GymnasiumConventions(games, threads=settings.get("num_threads", 0))
+
+
+def make_game(spec: EnvSpec, render_mode: str | None = None, **env_config: Any) -> gym.Env:
+    return _SingleGame(make_games(spec, 1, **env_config), render_mode)
 
 
 def make_atari_env(env_id: str, render_mode: str | None = None, **env_config: Any) -> gym.Env:
-    """One game that gives exactly the observations of `make_atari_vector_env`."""
-    return _SingleGame(make_atari_vector_env(env_id, 1, **env_config), render_mode)
-
-
-def register_minatar(env_id: str) -> None:
-    """Register the `MinAtar/` ids: the package relies on a plugin hook that Gymnasium dropped."""
-    if "MinAtar/Breakout-v1" not in gym.registry:
-        _import_extra("minatar.gym", env_id).register_envs()
+    """One game that gives exactly the observations of training."""
+    _import_extra("ale_py", env_id)
+    return make_game(gym.spec(env_id.rpartition(":")[2]), render_mode, **env_config)
 
 
 def _import_extra(module: str, env_id: str) -> ModuleType:
@@ -59,7 +92,13 @@ def _import_extra(module: str, env_id: str) -> ModuleType:
 
 
 class _GymnasiumConventions(VectorWrapper):
-    """Takes seeds and gives rewards and final observations as `SyncVectorEnv` does."""
+    """Takes seeds as `SyncVectorEnv` does, and leaves ale-py's counters out of `info`."""
+
+    def __init__(self, games: Any, threads: int) -> None:
+        super().__init__(games)
+        self.send = games.send
+        self.stacks_frames = games.grayscale
+        self.plays_in_background = threads != 1
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
@@ -68,10 +107,12 @@ class _GymnasiumConventions(VectorWrapper):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, actions: Any) -> Any:
-        observations, rewards, terminated, truncated, info = self.env.step(actions)
-        if "final_obs" in info:
-            info["_final_obs"] = terminated | truncated
-        return observations, rewards.astype(np.float64), terminated, truncated, info
+        self.send(actions)
+        return self.recv()
+
+    def recv(self) -> Any:
+        *results, info = self.env.recv()  # type: ignore[attr-defined]
+        return *results, {"final_obs": info["final_obs"]} if "final_obs" in info else {}
 
 
 class _SingleGame(gym.Env):

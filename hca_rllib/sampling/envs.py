@@ -1,149 +1,194 @@
-"""Makes single and vector envs from settings, and explains why when it cannot."""
+"""Opens N copies of an env, in this process or in workers, as one object for the sampler."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from copy import deepcopy
+from contextlib import ExitStack, closing
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import batch_space
 
-import hca_envs
 from hca_rllib.errors import UserError
-from hca_rllib.lookup import import_named
-from hca_rllib.sampling import atari
+from hca_rllib.sampling.copies import Copies, Copy, delayed
+from hca_rllib.sampling.groups import EnvGroup
+from hca_rllib.sampling.layout import choose_workers
+from hca_rllib.sampling.makers import CannotMake, EnvMaker
+from hca_rllib.sampling.numpy_actor import suits_numpy
+from hca_rllib.sampling.probe import Probe, probe
 from hca_rllib.sampling.spaces import Spaces
+from hca_rllib.sampling.vector import VectorGroup
+from hca_rllib.sampling.workers import Worker, WorkerGroup
 from hca_rllib.settings import EnvSettings
+from hca_rllib.settings.networks import NetworkSettings
 
-_ATARI = "ALE/"
-# Id prefix: the module that registers such envs, and what to install for it.
-_FAMILIES = {
-    "MiniGrid-": ("minigrid", "minigrid"),
-    "popgym-": ("popgym", "popgym"),
-    "bsuite/": ("shimmy.bsuite_compatibility", "bsuite shimmy==2.0.1"),
-}
+_FEWEST_GAMES_FOR_TWO_GROUPS = 16
+# Envs that this process has made. If one can't be made again, it needs a process of its own.
+_made_here: set[str] = set()
 
 
-class _KeepLastObservation(gym.Wrapper[Any, Any, Any, Any]):
-    """An env that reuses its array would overwrite an episode's last observation as it resets."""
+class Envs:
+    """`layout` says where the copies run."""
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            deepcopy(obs) if terminated or truncated else obs,
-            reward,
-            terminated,
-            truncated,
-            info,
-        )
+    def __init__(self, groups: list[EnvGroup], where: str) -> None:
+        self.groups, self.name, self.spaces = groups, groups[0].name, groups[0].spaces
+        self.num_envs = groups[-1].rows.stop
+        self.layout = f"{self.num_envs} {'env' if self.num_envs == 1 else 'envs'} {where}"
+        if len(groups) > 1:
+            self.layout += ", in two groups that take turns"
+        self.single_observation_space = self.spaces.observation_space
+        self.single_action_space = self.spaces.action_space
+
+    @property
+    def observation_space(self) -> gym.Space[Any]:
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @property
+    def action_space(self) -> gym.Space[Any]:
+        return batch_space(self.single_action_space, self.num_envs)
+
+    @property
+    def envs(self) -> list[Any]:
+        """The single envs that live in this process."""
+        groups = (group for group in self.groups if isinstance(group, Copies))
+        return [copy.env for group in groups for copy in group.copies]
+
+    def close(self) -> None:
+        for group in self.groups:
+            group.close()
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
-    config = dict(settings.env_config)
-    if render_mode:
-        config["render_mode"] = render_mode
-    with _explained(settings):
-        if not isinstance(settings.env, str):
-            env = settings.env(config)
-        elif settings.env.startswith(_ATARI):
-            env = atari.make_atari_env(settings.env, **config)
-        else:
-            _register_family(settings.env)
-            env = gym.make(settings.env, disable_env_checker=True, **config)
-    for wrapper in settings.wrappers:
-        env = import_named(wrapper, "wrapper")(env)
-    if settings.reward_delay is not None:
-        env = hca_envs.DelayRewards(env, settings.reward_delay)
+    """One plain Gymnasium env, with its wrappers and the reward settings."""
+    env = delayed(EnvMaker(settings).make(render_mode=render_mode), settings.reward_delay)
     if settings.reward_scale != 1:
         env = gym.wrappers.TransformReward(env, lambda r: float(r) * settings.reward_scale)
-    return env
+    return env  # type: ignore[no-any-return]
 
 
-def make_vector_env(settings: EnvSettings, num_envs: int, processes: bool = False) -> VectorEnv:
-    """Resets in the step that ends an episode. `processes` gives each env a process of its own."""
-    native = None if processes else _make_native(settings, num_envs)
-    if native is None:
-        vectorize = AsyncVectorEnv if processes else partial(SyncVectorEnv, copy=False)
-        makers = [lambda: _KeepLastObservation(make_env(settings))] * num_envs
-        return vectorize(makers, autoreset_mode=AutoresetMode.SAME_STEP)
-    if settings.reward_delay is not None:
-        native = hca_envs.VectorDelayRewards(native, settings.reward_delay)
-    if settings.reward_scale != 1:
-        native = gym.wrappers.vector.TransformReward(native, lambda r: r * settings.reward_scale)
-    return native
+def probe_env(settings: EnvSettings, first_index: int = 0) -> Spaces:
+    """Plays a few steps, so that an unusable env is refused before anything else starts."""
+    return _probe(EnvMaker(settings, first_index=first_index), 0, 1)[0].spaces
 
 
-def probe_env(settings: EnvSettings) -> Spaces:
-    """Plays one step, so that an unusable env is refused before anything else starts."""
-    with closing(make_env(settings)) as env:
-        spaces = Spaces(env.observation_space, env.action_space)
-        core = env.unwrapped
-        with _explained(settings):
-            first = env.reset(seed=0)
-        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
-            raise UserError(f"{settings.name}: reset must return (observation, info).")
+def make_vector_env(
+    settings: EnvSettings,
+    num_envs: int,
+    processes: bool = False,
+    *,
+    seed: int = 0,
+    worker_index: int = 0,
+    num_workers: int = 0,
+    first_index: int = 0,
+    cores: int = 1,
+    steps: int = 0,
+    networks: NetworkSettings | None = None,
+) -> Envs:
+    """Uses up to `cores` where `steps` steps are done sooner so. The results do not depend on it.
+
+    `processes` gives each copy a process. `seed` is for what constructors draw. The indices go to
+    an env that asks for them, and copies count from `first_index`.
+    """
+    maker = EnvMaker(settings, worker_index, num_workers, first_index)
+    seed = hash((seed, worker_index, first_index)) % 2**30
+    found, needs_processes = _probe(maker, seed, num_envs)
+    spaces, asked = found.spaces, settings.env_workers
+    if found.is_vector:
+        remake = partial(_make_users_vector_env, maker, seed, num_envs)
+        return Envs([VectorGroup(remake(), remake, settings, spaces)], "in the env's own vector env")
+
+    # The groups decide which rows are acted on together, so they never depend on the cores.
+    takes_turns = spaces.spec.has_large_images and num_envs >= _FEWEST_GAMES_FOR_TWO_GROUPS
+    rows = range(num_envs)
+    spans = [rows[: num_envs // 2], rows[num_envs // 2 :]] if takes_turns else [rows]
+    if processes or needs_processes or asked == "each":
+        return _in_workers(maker, spaces, spans, seed, num_envs)
+    if native := _native(maker, spaces, spans, cores):
+        return native
+
+    if asked == "auto":
+        in_lock_step = not suits_numpy(spaces.spec, networks or NetworkSettings(), num_envs)
+        workers, reason = choose_workers(found.step_seconds, num_envs, cores, steps, in_lock_step)
+    else:
+        workers, reason = min(int(asked), num_envs), "env_workers is 0"
+    if workers:
         try:
-            packed = spaces.pack_each([first[0]])
-        except (ValueError, KeyError, IndexError, TypeError) as error:
-            raise UserError(
-                f"{settings.name}: reset gave an observation that does not fit the observation "
-                f"space {env.observation_space}: {error}"
-            ) from error
-        if core.action_space != env.action_space:
-            core = env
-        if (count := len(core.step(spaces.any_action(packed)))) != 5:
-            raise UserError(
-                f"{settings.name}: step returned {count} values. Gymnasium needs five: "
-                "observation, reward, terminated, truncated, info."
-            )
-    return spaces
-
-
-def _make_native(settings: EnvSettings, num_envs: int) -> VectorEnv | None:
-    """The env's own vector env, if it has one that resets in the same step."""
-    env_id, config = settings.env, settings.env_config
-    if not isinstance(env_id, str) or settings.wrappers:
-        return None
-    with _explained(settings):
-        if env_id.startswith(_ATARI):
-            return atari.make_atari_vector_env(env_id, num_envs, **config)
-        module, _, name = env_id.rpartition(":")
-        if module:
-            import_module(module)
-        spec = gym.registry.get(name)
-        if spec is None or spec.vector_entry_point is None or "max_episode_steps" in config:
-            return None
-        env = gym.make_vec(name, num_envs, vectorization_mode="vector_entry_point", **config)
-    if env.metadata.get("autoreset_mode") == AutoresetMode.SAME_STEP:
-        return env
-    env.close()
-    return None
-
-
-def _register_family(env_id: str) -> None:
-    """Imports the package that owns a well-known id."""
-    if env_id.startswith("MinAtar/"):
-        atari.register_minatar(env_id)
-    for prefix, (module, packages) in _FAMILIES.items():
-        if env_id.startswith(prefix):
-            try:
-                import_module(module)
-            except ImportError as error:
-                raise UserError(f"{env_id} needs {error.name}: pip install {packages}") from error
-
-
-@contextmanager
-def _explained(settings: EnvSettings) -> Iterator[None]:
+            return _in_workers(maker, spaces, spans, seed, workers, found if asked == "auto" else None)
+        except UserError as error:
+            if asked != "auto" and workers == num_envs:
+                raise
+            reason = f"workers could not be used: {error}"
     try:
-        yield
-    except UserError:
-        raise
-    except (gym.error.UnregisteredEnv, ModuleNotFoundError) as error:
-        raise UserError(
-            f"Cannot make the env {settings.name}: {str(error).rstrip('. ')}. `hca list` shows the "
-            "built-in tasks. Name your own as module:Id, without .py, such as my_envs:Shop-v0."
-        ) from error
-    except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-        raise UserError(f"Cannot make the env {settings.name}: {error}") from error
+        with ExitStack() as opened:
+            groups: list[EnvGroup] = [
+                opened.enter_context(closing(Copies.open(maker, spaces, span, seed)))
+                for span in spans
+            ]
+            opened.pop_all()
+    except CannotMake:
+        # The probe's one copy could be made, so this env allows one to a process.
+        return _in_workers(maker, spaces, spans, seed, num_envs)
+    return Envs(groups, f"in this process ({reason})")
+
+
+def _probe(maker: EnvMaker, seed: int, num_envs: int) -> tuple[Probe, bool]:
+    """Also says whether the copy needed a process of its own."""
+    if maker.settings.env_workers != "each":
+        try:
+            found = probe(maker, seed, num_envs)
+        except CannotMake:
+            if _identity(maker) not in _made_here:
+                raise
+        else:
+            _made_here.add(_identity(maker))
+            return found, False
+    with closing(Worker()) as worker:
+        worker.ask("probe", maker, seed)
+        return worker.answer(), True
+
+
+def _identity(maker: EnvMaker) -> str:
+    return repr((maker.name, maker.settings.env_config, maker.settings.wrappers))
+
+
+def _make_users_vector_env(maker: EnvMaker, seed: int, num_envs: int) -> Any:
+    return Copy(maker, 0, seed, num_envs).made
+
+
+def _native(maker: EnvMaker, spaces: Spaces, spans: list[range], cores: int) -> Envs | None:
+    groups: list[EnvGroup] = []
+    for span in spans:
+        remake = partial(maker.make_native, len(span), min(cores, len(span)))
+        if (env := remake()) is None:
+            return None
+        groups.append(VectorGroup(env, remake, maker.settings, spaces, span.start))
+    threads = f" on up to {cores} cores" if maker.is_atari and cores > 1 else ""
+    return Envs(groups, f"in the env's own vector env{threads}")
+
+
+def _in_workers(
+    maker: EnvMaker,
+    spaces: Spaces,
+    spans: list[range],
+    seed: int,
+    workers: int,
+    expected: Probe | None = None,
+) -> Envs:
+    """A worker must first replay `expected`: it lacks what a script changed after its imports."""
+    with ExitStack() as opened:
+        shares = [workers] if len(spans) == 1 else [max(1, workers // 2), workers - workers // 2]
+        groups = [
+            opened.enter_context(closing(WorkerGroup(maker, spaces, span, seed, share)))
+            for span, share in zip(spans, shares, strict=True)
+        ]
+        if expected:
+            first = groups[0].workers[0]
+            first.ask("probe", maker, seed)
+            if any(a != b for a, b in zip(first.answer().trace, expected.trace, strict=False)):
+                raise UserError(
+                    "one seed played differently in a worker; env_workers=N uses them anyway"
+                )
+        for group in groups:
+            group.open()
+        for group in groups:
+            group.wait()
+        opened.pop_all()
+    return Envs(list(groups), f"in {sum(shares)} worker processes")

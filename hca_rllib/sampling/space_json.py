@@ -9,11 +9,19 @@ from hca_rllib.sampling.spaces import Spaces
 
 
 def spaces_to_json(both: Spaces) -> dict[str, Any]:
-    return {"observation": _record(both.observation_space), "action": _record(both.action_space)}
+    record = {"observation": _record(both.observation_space), "action": _record(both.action_space)}
+    # An option is written only where it makes a difference, so equal codings have equal records.
+    options = {"separate_mask": both.separate_mask, "adapt": both.is_adapted}
+    return record | {name: True for name, is_set in options.items() if is_set}
 
 
 def spaces_from_json(record: dict[str, Any]) -> Spaces:
-    return Spaces(_space(record["observation"]), _space(record["action"]))
+    return Spaces(
+        _space(record["observation"]),
+        _space(record["action"]),
+        record.get("separate_mask", False),
+        record.get("adapt", False),
+    )
 
 
 def _record(space: Any) -> dict[str, Any]:
@@ -28,6 +36,8 @@ def _record(space: Any) -> dict[str, Any]:
     if isinstance(space, spaces.MultiDiscrete):
         choices = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
         return {"type": "MultiDiscrete", "dtype": str(space.dtype), **choices}
+    if not isinstance(space, spaces.Box):
+        return {"type": "Text"}
     bounds = {"low": _bound(space.low), "high": _bound(space.high)}
     return {"type": "Box", "dtype": str(space.dtype), "shape": space.shape, **bounds}
 
@@ -35,7 +45,7 @@ def _record(space: Any) -> dict[str, Any]:
 def _bound(values: np.ndarray) -> list[Any]:
     """One value where all are equal. JSON has no infinity, so that is text."""
     flat = values.ravel()
-    flat = flat[:1] if (flat == flat[0]).all() else flat
+    flat = flat[:1] if (flat == flat[:1]).all() else flat
     return [str(value) if abs(value) == np.inf else value for value in flat.tolist()]
 
 
@@ -45,6 +55,8 @@ def _space(record: dict[str, Any]) -> Space[Any]:
             return spaces.Dict([(key, _space(part)) for key, part in record["parts"]])
         case "Tuple":
             return spaces.Tuple(map(_space, record["parts"]))
+        case "Text":
+            return spaces.Text(1)
         case "Discrete":
             return spaces.Discrete(record["n"], start=record["start"])
         case "MultiBinary":
