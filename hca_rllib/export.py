@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
+from hca_rllib.errors import UserError
 from hca_rllib.experiments.files import write_atomically
 from hca_rllib.extras import require_extra
-from hca_rllib.policy import Policy, describe_distribution
+from hca_rllib.policy import Policy, describe_distribution, in_env_units
+from hca_rllib.sampling.action_coding import Choices, Numbers
 from hca_rllib.sampling.space_json import spaces_to_json
-from hca_rllib.sampling.spaces import Leaf, choice_sizes, leaves_of
+from hca_rllib.sampling.spaces import MASK_KEY, Leaf
 
 OPSET = 18
 
 
-def export_onnx(policy: Policy, path: Path) -> dict[str, list[str]]:
+def export_onnx(policy: Policy, path: str | Path) -> dict[str, list[str]]:
     """Writes the graph, and describes its `inputs` and `outputs`. The first axis is the batch."""
     require_extra("export", "onnx", "onnxscript")
     graph = _Graph(policy).eval()
@@ -45,7 +46,7 @@ def export_onnx(policy: Policy, path: Path) -> dict[str, list[str]]:
     program.model.metadata_props.update(
         env_steps=str(policy.env_steps), spaces=json.dumps(spaces_to_json(policy.spaces))
     )
-    write_atomically(path, program.model_proto.SerializeToString())
+    write_atomically(Path(path), program.model_proto.SerializeToString())
     return {"inputs": _signature(examples), "outputs": _signature(outputs)}
 
 
@@ -55,55 +56,69 @@ class _Graph(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.agent, self.spaces = policy.agent, policy.spaces
-        self.leaves = list(leaves_of(self.spaces.observation_space))
 
     def example_inputs(self) -> dict[str, Tensor]:
         # Two rows, because the exporter would take an axis of one for a constant.
         inputs = {
-            ".".join(map(str, ("observation", *leaf.path))): torch.from_numpy(
+            _port("observation", leaf.path): torch.from_numpy(
                 np.zeros((2, *leaf.space.shape), leaf.space.dtype)
             )
-            for leaf in self.leaves
+            for leaf in self.spaces.leaves
         }
+        if self.spaces.separate_mask:
+            inputs[MASK_KEY] = torch.ones(2, self.spaces.mask_size, dtype=torch.bool)
         return inputs | ({"state": self.agent.initial_state(2)} if self.agent.recurrent else {})
 
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
-        parts = {leaf.path: part for leaf, part in zip(self.leaves, inputs, strict=False)}
+        spaces = self.spaces
         # Without memory the agent hands back its state unread, so any tensor will do.
-        parameters, state = self.agent.act(self._pack(parts), inputs[-1])
-        outputs = describe_distribution(parameters, self.spaces)
-        space = self.spaces.action_space
-        if isinstance(space, Box):
-            low, high = torch.tensor(space.low), torch.tensor(space.high)
-            action = outputs["mean"].to(low.dtype).clamp(low, high)
-        else:
-            choices = self.agent.actions.choose(parameters).reshape(-1, *space.shape)
-            action = choices + torch.tensor(getattr(space, "start", 0), dtype=torch.int64)
-        return (
-            {"action": action} | outputs | ({"next_state": state} if self.agent.recurrent else {})
-        )
+        parameters, state = self.agent.act(self._pack(inputs), inputs[-1])
+        samples = self.agent.actions.choose(parameters).reshape(parameters.shape[0], -1)
+        outputs = {
+            _port("action", part.path): _action(part, samples[:, part.columns])
+            for part in spaces.actions.parts
+        }
+        outputs |= describe_distribution(parameters, spaces)
+        return outputs | ({"next_state": state} if self.agent.recurrent else {})
 
-    def _pack(self, parts: dict[tuple[str | int, ...], Tensor]) -> dict[str, Tensor]:
-        spaces, packed = self.spaces, {}
+    def _pack(self, inputs: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        spaces = self.spaces
+        parts = dict(zip((leaf.path for leaf in spaces.leaves), inputs, strict=False))
+        packed = {leaf.key: leaf.to_image(parts[leaf.path].float()) for leaf in spaces.images}
         if spaces.vectors:
             flat = [_flatten(leaf, parts[leaf.path]) for leaf in spaces.vectors]
             packed["vector"] = torch.cat(flat, 1)
-        for index, leaf in enumerate(spaces.images):
-            packed[f"image{index}"] = parts[leaf.path].float().reshape(-1, *leaf.image_shape)
         if spaces.mask:
-            packed["mask"] = parts[spaces.mask.path].bool().reshape(-1, self.agent.actions.size)
+            packed["mask"] = parts[spaces.mask.path].bool().reshape(-1, spaces.mask_size)
+        elif spaces.separate_mask:
+            packed["mask"] = inputs[len(spaces.leaves)]
         return packed
+
+
+def _port(root: str, path: tuple[object, ...]) -> str:
+    return ".".join(map(str, (root, *path)))
 
 
 def _flatten(leaf: Leaf, values: Tensor) -> Tensor:
     values = values.reshape(values.shape[0], -1)
-    if not isinstance(leaf.space, Discrete | MultiDiscrete):
+    if not leaf.is_choice:
         return values.float()
-    sizes = choice_sizes(leaf.space)
     # Each column of the one-hot vector asks whether one input has one value.
-    asked = np.repeat(np.arange(len(sizes)), sizes)
-    wanted = np.concatenate([np.arange(size) for size in sizes]) + np.ravel(leaf.space.start)[asked]
+    asked = np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)
+    wanted = np.arange(leaf.size) - leaf.offsets[asked] + leaf.start[asked]
     return (values.long()[:, torch.tensor(asked)] == torch.tensor(wanted)).float()
+
+
+def _action(part: Choices | Numbers, samples: Tensor) -> Tensor:
+    """Choices are int64, and a Box part has its space's own type."""
+    if isinstance(part, Choices):
+        action = samples.long() + torch.tensor(part.start)
+    else:
+        action = in_env_units(part, samples)[0]
+        action = action.round() if part.rounds else action
+        action = action.clamp(torch.tensor(part.low), torch.tensor(part.high))
+        action = action.to(torch.from_numpy(part.space.low.copy()).dtype)
+    return action.reshape(-1, *part.space.shape)
 
 
 def _signature(tensors: dict[str, Tensor]) -> list[str]:
@@ -122,5 +137,11 @@ def _quiet() -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise UserError(
+            f"torch cannot export this policy: {cause}. An encoder must use tensor operations "
+            "alone, with no branch on their values or on the size of the batch."
+        ) from error
     finally:
         logger.setLevel(level)

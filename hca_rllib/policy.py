@@ -1,11 +1,12 @@
 """A trained policy that acts on an env's own observations. Imports no Ray and loads no pickle."""
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from hca_rllib.errors import UserError
@@ -13,18 +14,26 @@ from hca_rllib.experiments.checkpoints import Checkpoint
 from hca_rllib.experiments.files import read_json
 from hca_rllib.experiments.run_folder import SPACES_FILE, Run, open_run
 from hca_rllib.networks.agent import Agent
+from hca_rllib.sampling.action_coding import Numbers
 from hca_rllib.sampling.space_json import spaces_from_json
-from hca_rllib.sampling.spaces import Packed, Spaces, leaves_of
+from hca_rllib.sampling.spaces import MASK_KEY, BadOutput, Packed, Spaces
 
 Module = TypeVar("Module", bound=nn.Module)
 
 
 def load_policy(
-    run: str | os.PathLike[str] | Run, checkpoint: str = "latest", seed: int | None = None
+    run: str | os.PathLike[str] | Run,
+    checkpoint: str = "latest",
+    seed: int | None = None,
+    *,
+    encoder: Any = None,
 ) -> "Policy":
-    """The policy of a run folder, from its `latest` or `best` checkpoint. `seed` fixes samples."""
+    """The policy of a run, from its `latest` or `best` checkpoint. `seed` fixes samples.
+
+    `encoder` stands in for the run's own where that cannot be imported. It gets the saved weights.
+    """
     run = run if isinstance(run, Run) else open_run(run)
-    return Policy.restore(run, run.checkpoint(checkpoint), seed)
+    return Policy.restore(run, run.checkpoint(checkpoint), seed, encoder)
 
 
 class Policy:
@@ -42,24 +51,39 @@ class Policy:
         self._generator.manual_seed(int(np.random.default_rng(seed).integers(2**63)))
 
     @classmethod
-    def restore(cls, run: Run, checkpoint: Checkpoint, seed: int | None = None) -> "Policy":
+    def restore(
+        cls, run: Run, checkpoint: Checkpoint, seed: int | None = None, encoder: Any = None
+    ) -> "Policy":
         spaces = spaces_from_json(read_json(run.path / SPACES_FILE))
-        agent = restored(Agent(spaces.spec, run.settings, seed=0), checkpoint, "agent")
+        settings = run.settings if encoder is None else replace(run.settings, encoder=encoder)
+        agent = restored(Agent(spaces.spec, settings, seed=0), checkpoint, "agent")
         return cls(agent, spaces, checkpoint.env_steps, seed)
 
-    def act(self, observation: Any, greedy: bool = False) -> Any:
-        """An action that the env accepts: a sample, or with `greedy` the most likely one."""
-        parameters, state, is_batch = self._forward(observation)
+    def act(
+        self,
+        observation: Any,
+        greedy: bool = False,
+        *,
+        action_mask: Any = None,
+        info: Mapping[str, Any] | None = None,
+    ) -> Any:
+        """An action that the env accepts: a sample, or with `greedy` the most likely one.
+
+        Where the env gives its mask beside the observation, pass `action_mask` or its `info`.
+        """
+        parameters, state, is_batch = self._forward(observation, action_mask, info)
         if self.agent.recurrent:
             self.state = state.numpy()
         family = self.agent.actions
         noise = None if greedy else family.noise(len(parameters), generator=self._generator)
-        actions = self.spaces.unpack_actions(family.choose(parameters, noise).numpy())
-        return actions if is_batch else actions[0]
+        samples, coding = family.choose(parameters, noise).numpy(), self.spaces.actions
+        return coding.batch(samples) if is_batch else coding.each(samples)[0]
 
-    def distribution(self, observation: Any) -> dict[str, np.ndarray]:
+    def distribution(
+        self, observation: Any, *, action_mask: Any = None, info: Mapping[str, Any] | None = None
+    ) -> dict[str, np.ndarray]:
         """What `act` would sample from; see `describe_distribution`. The memory stays as it is."""
-        parameters, _, is_batch = self._forward(observation)
+        parameters, _, is_batch = self._forward(observation, action_mask, info)
         parts = describe_distribution(parameters, self.spaces)
         return {name: (part if is_batch else part[0]).numpy() for name, part in parts.items()}
 
@@ -73,7 +97,8 @@ class Policy:
     def require_fit(self, spaces: Spaces, env_name: str) -> None:
         """Refuses an env whose spaces are not those that this policy was trained on."""
         ours = self.spaces
-        if spaces.spec != ours.spec or spaces.action_space != ours.action_space:
+        same_parts = [leaf.path for leaf in spaces.leaves] == [leaf.path for leaf in ours.leaves]
+        if spaces.spec != ours.spec or spaces.action_space != ours.action_space or not same_parts:
             raise UserError(
                 f"The policy was trained on observations {ours.observation_space} and actions "
                 f"{ours.action_space}, but {env_name} has {spaces.observation_space} and "
@@ -81,8 +106,20 @@ class Policy:
             )
 
     @torch.no_grad()
-    def _forward(self, observation: Any) -> tuple[Tensor, Tensor, bool]:
-        packed, is_batch = self._pack(observation)
+    def _forward(
+        self, observation: Any, mask: Any, info: Mapping[str, Any] | None
+    ) -> tuple[Tensor, Tensor, bool]:
+        if mask is None and info is not None:
+            mask = info.get(MASK_KEY)
+        if self.spaces.separate_mask and mask is None:
+            raise UserError(
+                "This policy was trained with the env's action mask, and may choose an illegal "
+                "action without it. Pass action_mask=env.action_masks(), or info=info."
+            )
+        try:
+            packed, is_batch = self._pack(observation, mask)
+        except BadOutput as problem:
+            raise UserError(f"The policy got {problem.what}.") from None
         count = len(next(iter(packed.values())))
         if self.state is not None and len(self.state) != count:
             raise UserError(
@@ -90,33 +127,53 @@ class Policy:
                 "Call policy.reset() before the size of the batch changes."
             )
         state = self.agent.initial_state(count) if self.state is None else torch.tensor(self.state)
-        inputs = {key: torch.from_numpy(np.array(part)) for key, part in packed.items()}
+        inputs = {key: torch.from_numpy(part) for key, part in packed.items()}
         return *self.agent.act(inputs, state), is_batch
 
-    def _pack(self, observation: Any) -> tuple[Packed, bool]:
+    def _pack(self, observation: Any, mask: Any) -> tuple[Packed, bool]:
         spaces = self.spaces
         is_batch = _is_batch(observation, spaces)
         packed = spaces.pack(observation) if is_batch else spaces.pack_each([observation])
-        for key, part in packed.items():
-            if part.dtype.kind == "f" and not (finite := np.isfinite(part)).all():
-                position = int(np.argmin(finite.all(0)))
-                raise UserError(f"The {spaces.field_name(key, position)} is NaN or infinite.")
-        if "mask" in packed and spaces.blocks_all_actions(packed["mask"]).any():
-            raise UserError("The observation's action_mask allows no action.")
+        if mask is not None and spaces.mask_size:
+            given = np.empty((len(packed[spaces.input_keys[0]]), spaces.mask_size), bool)
+            spaces.write_mask(given, mask)
+            packed["mask"] = given & packed.get("mask", True)
+        spaces.check(packed)
         return packed, is_batch
 
 
 def describe_distribution(parameters: Tensor, spaces: Spaces) -> dict[str, Tensor]:
-    """`probabilities` of discrete choices, side by side if there are several; or for Box actions
-    the `mean` and `std` of a normal in the env's units, whose samples are then clipped."""
-    space = spaces.action_space
-    if not isinstance(space, Box):
-        parts = parameters.split(list(spaces.spec.action_sizes), -1)
-        return {"probabilities": torch.cat([part.softmax(-1) for part in parts], -1)}
-    mean, log_std = (part.reshape(-1, *space.shape) for part in parameters.chunk(2, -1))
-    low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (space.low, space.high))
-    half_range = high / 2 - low / 2
-    return {"mean": low + (mean + 1) * half_range, "std": log_std.exp() * half_range}
+    """`probabilities` of the discrete choices, side by side, and `mean` and `std` of the Box parts.
+
+    The normal is in the env's units, and its samples are then clipped and, for integers, rounded.
+    For a very wide Box, `mean` is the median and `std` the spread close to it.
+    """
+    coding, described = spaces.actions, {}
+    if coding.choices:
+        logits = parameters[:, : spaces.mask_size].split(list(coding.choice_sizes), -1)
+        described["probabilities"] = torch.cat([part.softmax(-1) for part in logits], -1)
+    if coding.numbers:
+        mean, log_std = parameters[:, spaces.mask_size :].chunk(2, -1)
+        sizes = [len(part.gain) for part in coding.numbers]
+        parts = zip(coding.numbers, mean.split(sizes, -1), strict=True)
+        values, slopes = zip(*(in_env_units(*part) for part in parts), strict=True)
+        shape = spaces.action_space.shape
+        shape = (sum(sizes),) if shape is None else shape
+        described["mean"] = torch.cat(values, -1).float().reshape(-1, *shape)
+        described["std"] = (torch.cat(slopes, -1).float() * log_std.exp()).reshape(-1, *shape)
+    return described
+
+
+def in_env_units(part: Numbers, samples: Tensor) -> tuple[Tensor, Tensor]:
+    """`Numbers.decode` before its rounding and clipping, and its slope, in ONNX's operations."""
+    gain = torch.tensor(part.gain)
+    values = torch.tensor(part.centre) + gain * samples.double()
+    if not part.has_wide:
+        return values, gain.expand_as(values)
+    is_wide = torch.tensor(part.is_wide)
+    inner = values.clamp(torch.tensor(part.inner_low), torch.tensor(part.inner_high)) * is_wide
+    rising, falling = inner.exp() / 2, (-inner).exp() / 2
+    return torch.where(is_wide, rising - falling, values), gain * (rising + falling)
 
 
 def restored(module: Module, checkpoint: Checkpoint, part: str) -> Module:
@@ -139,15 +196,8 @@ def restored(module: Module, checkpoint: Checkpoint, part: str) -> Module:
 def _is_batch(observation: Any, spaces: Spaces) -> bool:
     """Whether every part has one more axis than its space. Refuses anything else that is odd."""
     leading = set()
-    for leaf in leaves_of(spaces.observation_space):
-        try:
-            values = leaf.read(observation)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise UserError(
-                f"Cannot read the {leaf.name} ({error}). The space is {spaces.observation_space}."
-            ) from error
-        if values.dtype.kind not in "biuf":
-            raise UserError(f"The {leaf.name} must hold numbers, not {values.dtype}.")
+    for leaf in spaces.leaves:
+        values = leaf.read(observation)
         extra = values.ndim - len(leaf.space.shape)
         if extra not in (0, 1) or values.shape[extra:] != leaf.space.shape or not values.size:
             raise UserError(

@@ -19,7 +19,7 @@ ALLOWED = {
     "hca_rllib/redistribution": MATHEMATICS | {"hca_rllib.redistribution"},
     "hca_rllib/learning": LEARNING,
     "hca_rllib/sampling": LEARNING
-    | {"numpy", "gymnasium", "ale_py", "minatar", "hca_envs", "hca_rllib.sampling"},
+    | {"numpy", "gymnasium", "cloudpickle", "ale_py", "minatar", "hca_envs", "hca_rllib.sampling"},
 }
 
 

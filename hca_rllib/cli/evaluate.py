@@ -40,12 +40,10 @@ def evaluate(
 
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
         trained = open_run(run)
-        policy = load_policy(trained, checkpoint, seed)
+        policy = load_policy(trained, checkpoint)
         env = env_to_play(trained, policy, assignments or ())
         if video:
-            record_video(
-                load_policy(trained, checkpoint, seed), env, video, max_steps, greedy, seed
-            )
+            record_video(policy, env, video, max_steps, greedy, seed)
             print(f"Wrote {video}")
         result = evaluate(policy, env, episodes, max_steps, greedy, seed)
     print(json.dumps(result) if as_json else describe_evaluation(result))

@@ -47,7 +47,7 @@ class CustomEncoder(nn.Module):
         if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == 2):
             came = tuple(features.shape) if isinstance(features, Tensor) else type(features)
             raise UserError(
-                f"The encoder must give a tensor [batch, features]. For a batch of 2 it gave {came}."
+                f"The encoder must give a tensor [batch, features]. For 2 rows it gave {came}."
             )
         self.size = features.shape[1]
 

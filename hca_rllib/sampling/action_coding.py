@@ -101,7 +101,9 @@ class ActionCoding:
             raise UserError(
                 f"The env has {sum(self.sizes):,} actions. The limit is {LARGEST_ACTION_SET:,}."
             )
-        self.kind: ActionKind = "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
+        self.kind: ActionKind = (
+            "discrete" if isinstance(space, spaces.Discrete) else "multi_discrete"
+        )
         if continuous:
             self.kind = "mixed" if self.choices else "box"
         self._is_nested = isinstance(space, spaces.Dict | spaces.Tuple)

@@ -93,7 +93,9 @@ def make_vector_env(
     spaces, asked = found.spaces, settings.env_workers
     if found.is_vector:
         remake = partial(_make_users_vector_env, maker, seed, num_envs)
-        return Envs([VectorGroup(remake(), remake, settings, spaces)], "in the env's own vector env")
+        return Envs(
+            [VectorGroup(remake(), remake, settings, spaces)], "in the env's own vector env"
+        )
 
     # The groups decide which rows are acted on together, so they never depend on the cores.
     takes_turns = spaces.spec.has_large_images and num_envs >= _FEWEST_GAMES_FOR_TWO_GROUPS
@@ -111,7 +113,9 @@ def make_vector_env(
         workers, reason = min(int(asked), num_envs), "env_workers is 0"
     if workers:
         try:
-            return _in_workers(maker, spaces, spans, seed, workers, found if asked == "auto" else None)
+            return _in_workers(
+                maker, spaces, spans, seed, workers, found if asked == "auto" else None
+            )
         except UserError as error:
             if asked != "auto" and workers == num_envs:
                 raise

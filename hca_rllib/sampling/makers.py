@@ -160,7 +160,9 @@ class EnvMaker:
         """`config` as keywords, or as one context for a constructor that is written for RLlib."""
         parameters = inspect.signature(creator).parameters
         indices = self._indices | {"vector_index": index}
-        asked = {name: indices[name] for name in ("worker_index", "vector_index") if name in parameters}
+        asked = {
+            name: indices[name] for name in ("worker_index", "vector_index") if name in parameters
+        }
         name = _context_parameter(creator, config, registered)
         if name is None:
             return asked | config

@@ -16,7 +16,9 @@ _MOST_WEIGHTS, _MOST_ROWS = 200_000, 512
 def suits_numpy(spec: AgentSpec, settings: NetworkSettings, rows: int) -> bool:
     widths = [spec.vector_size, *settings.fcnet_hiddens, sum(spec.action_sizes)]
     is_small = sum(a * b for a, b in pairwise(widths)) <= _MOST_WEIGHTS and rows <= _MOST_ROWS
-    return is_small and not (spec.image_shapes or settings.recurrent or settings.encoder is not None)
+    return is_small and not (
+        spec.image_shapes or settings.recurrent or settings.encoder is not None
+    )
 
 
 class NumpyActor(Actor):
@@ -35,7 +37,9 @@ class NumpyActor(Actor):
         if agent.normalizes:
             self._moments = array(agent.normalizer.centre), array(agent.normalizer.scale)
         self._kind, self._continuous = agent.spec.action_kind, agent.spec.continuous_size
-        self._choices = [slice(*ends) for ends in pairwise(np.cumsum((0, *agent.spec.choice_sizes)))]
+        self._choices = [
+            slice(*ends) for ends in pairwise(np.cumsum((0, *agent.spec.choice_sizes)))
+        ]
         self._logits = sum(agent.spec.choice_sizes)
 
     def act(

@@ -74,7 +74,10 @@ class Sampler:
         terminated, truncated = np.zeros((2, *rollout.rewards.shape), bool)
         final_obs = self.spaces.empty(len(ends))
         for index, end in enumerate(ends):
-            terminated[end.row, end.time], truncated[end.row, end.time] = end.terminated, end.truncated
+            terminated[end.row, end.time], truncated[end.row, end.time] = (
+                end.terminated,
+                end.truncated,
+            )
             for key, part in end.final.items():
                 final_obs[key][index] = part
         fragment = Fragment(

@@ -238,7 +238,9 @@ class Spaces:
         """The inverse of `pack`, to float32's precision and without any text."""
         leaves = {leaf.path: leaf.unpack(packed) for leaf in self._inputs}
         if mask := self.mask:
-            leaves[mask.path] = packed["mask"].astype(mask.space.dtype).reshape(-1, *mask.space.shape)
+            leaves[mask.path] = (
+                packed["mask"].astype(mask.space.dtype).reshape(-1, *mask.space.shape)
+            )
         return self.nest_observation(leaves)
 
     def nest_observation(self, leaves: Mapping[Path, Any]) -> Any:

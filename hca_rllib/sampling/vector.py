@@ -126,7 +126,9 @@ class VectorGroup(EnvGroup):
         if len(rows := ended.nonzero()[0]):
             finals = self._final_observations(rows, truncated, info)
             numbers = _numbers_by_row(info.get("final_info", info), rows)
-            ends = zip(rows.tolist(), terminated[rows].tolist(), truncated[rows].tolist(), strict=True)
+            ends = zip(
+                rows.tolist(), terminated[rows].tolist(), truncated[rows].tolist(), strict=True
+            )
             endings += [
                 Ending(*end, {key: part[index] for key, part in finals.items()}, numbers[index])
                 for index, end in enumerate(ends)
@@ -186,7 +188,9 @@ class VectorGroup(EnvGroup):
     def _column(self, values: Any, name: str) -> np.ndarray:
         array, due = as_array(values), (len(self.rows),)
         if array.size != due[0] or array.dtype.kind not in "biuf":
-            raise BadOutput(f"{name} of shape {array.shape}, where numbers of shape {due} were due,")
+            raise BadOutput(
+                f"{name} of shape {array.shape}, where numbers of shape {due} were due,"
+            )
         return array.reshape(due)
 
     def _replace(self, error: Exception) -> list[Ending]:

@@ -184,7 +184,9 @@ class WorkerGroup(EnvGroup):
 
     def _ask_to_open(self, index: int) -> None:
         rows, memory = self.rows[self._spans[index]], self._memory.fileno()
-        self.workers[index].ask("open", self._maker, self.spaces, rows, self._seed, memory, self.rows)
+        self.workers[index].ask(
+            "open", self._maker, self.spaces, rows, self._seed, memory, self.rows
+        )
 
     def _note_progress(self, index: int, endings: list[Ending], steps: int) -> None:
         self._ages[index] += steps

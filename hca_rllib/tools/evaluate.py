@@ -3,36 +3,34 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
 from hca_rllib.analysis.statistics import mean_interval
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.schema import resolve_config
 from hca_rllib.experiment_files.yaml_input import merged, parse_overrides
+from hca_rllib.experiments.lossless import require_saved
 from hca_rllib.experiments.run_folder import Run, settings_of
 from hca_rllib.policy import Policy
 from hca_rllib.sampling.envs import make_vector_env, probe_env
+from hca_rllib.sampling.episodes import mean_info
+from hca_rllib.sampling.player import one_thread, play_episodes
 from hca_rllib.settings import EnvSettings
 
-
-@dataclass
-class Played:
-    returns: list[float] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    successes: list[bool] = field(default_factory=list)  # from info["is_success"], where given
-    cut: int = 0  # episodes that were still running at the step limit
+_MOST_COPIES = 64
 
 
 def env_to_play(run: Run, policy: Policy, assignments: Sequence[str] = ()) -> EnvSettings:
     """The run's env with `--set` assignments applied, once it is known to fit the policy."""
-    trained, changes = asdict(run.env_settings), parse_overrides(assignments)
+    saved, changes = run.env_settings, parse_overrides(assignments)
+    trained = {field.name: getattr(saved, field.name) for field in fields(saved)}
     if unknown := changes.keys() - trained.keys():
         raise UserError(f"Only the env can change here ({', '.join(trained)}), not {min(unknown)}.")
     env = EnvSettings(**settings_of(EnvSettings, resolve_config(merged(trained, changes))))
+    require_saved(env.env_config)
     policy.require_fit(probe_env(env), env.name)
     return env
 
@@ -44,17 +42,15 @@ def evaluate(
     max_steps: int,
     greedy: bool = False,
     seed: int = 0,
+    first_index: int = 0,
 ) -> dict[str, Any]:
-    """The JSON of `hca eval`."""
-    played = Played()
-    copies = min(episodes, math.ceil(2 * math.sqrt(episodes)))
-    # Vector envs count up from their seed, so nearby seeds would share streams.
-    seeds = np.random.default_rng(seed)
-    with closing(make_vector_env(env, copies)) as envs:
-        while wanted := min(copies, episodes - len(played.returns)):
-            _play(policy, envs, int(seeds.integers(2**30)), wanted, max_steps, greedy, played)
-    if not np.isfinite(played.returns).all():
-        raise UserError(f"{env.name} gave a NaN or infinite reward.")
+    """The JSON of `hca eval`. The copies of the env count from `first_index`."""
+    copies = min(episodes, math.ceil(2 * math.sqrt(episodes)), _MOST_COPIES)
+    envs = make_vector_env(env, copies, seed=seed, first_index=first_index)
+    with closing(envs), one_thread():
+        played = play_episodes(
+            envs, policy.agent, episodes, seed=seed, greedy=greedy, max_steps=max_steps
+        )
     mean = mean_interval(played.returns)
     return {
         "env": env.name,
@@ -65,39 +61,12 @@ def evaluate(
         "mean_return": mean.value,
         "return_interval": [mean.low, mean.high] if episodes > 1 else None,
         "mean_length": float(np.mean(played.lengths)),
-        "success_rate": float(np.mean(played.successes)) if played.successes else None,
+        "success_rate": float(np.mean(played.successes)) if played.has_success else None,
+        "info": mean_info(played.infos),
+        "faults": played.faults,
         "returns": played.returns,
         "lengths": played.lengths,
     }
-
-
-def _play(
-    policy: Policy,
-    envs: VectorEnv,
-    seed: int,
-    count: int,
-    max_steps: int,
-    greedy: bool,
-    played: Played,
-) -> None:
-    """One episode in each of `count` copies. Taking the first to end would favour short ones."""
-    obs, _ = envs.reset(seed=seed)
-    policy.reset()
-    live = np.arange(envs.num_envs) < count
-    returns, lengths = np.zeros(envs.num_envs), np.zeros(envs.num_envs, int)
-    for _ in range(max_steps):
-        obs, rewards, terminated, truncated, info = envs.step(policy.act(obs, greedy))
-        returns[live] += rewards[live]
-        lengths += live
-        ended = live & (terminated | truncated)
-        if (successes := info.get("final_info", {}).get("is_success")) is not None:
-            played.successes += successes[ended].astype(bool).tolist()
-        live &= ~ended
-        if not live.any():
-            break
-    played.returns += returns[:count].tolist()
-    played.lengths += lengths[:count].tolist()
-    played.cut += int(live.sum())
 
 
 def describe_evaluation(result: dict[str, Any]) -> str:
@@ -112,6 +81,9 @@ def describe_evaluation(result: dict[str, Any]) -> str:
     ]
     if result["success_rate"] is not None:
         lines.append(f"success  {result['success_rate']:.0%}")
+    lines += [f"info     {name} {value:.4g}" for name, value in result["info"].items()]
+    if faults := result["faults"]:
+        lines.append(f"{len(faults):,} more episodes were lost to faults in the env: {faults[-1]}")
     if result["episodes_cut"]:
         lines.append(
             f"{result['episodes_cut']:,} of {result['episodes']:,} episodes had not ended after "

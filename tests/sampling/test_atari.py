@@ -10,21 +10,25 @@ from hca_rllib.settings import EnvSettings, Settings
 FIRE = 1
 
 
+def make_games(settings, count):
+    return make_vector_env(settings, count).groups[0].env
+
+
 def test_a_step_is_four_frames_of_bytes():
-    games = make_vector_env(EnvSettings(env="ALE/Pong-v5"), 2)
+    games = make_games(EnvSettings(env="ALE/Pong-v5"), 2)
     before = games.reset(seed=2**40)[1]["frame_number"]
-    frames, *_, info = games.step(np.zeros(2, int))
+    frames, *_, info = games.env.step(np.zeros(2, int))
     assert (info["frame_number"] - before).tolist() == [4, 4]
     assert (frames.shape, frames.dtype) == ((2, 4, 84, 84), np.uint8)
     assert "autoreset_mode" not in gym.vector.VectorEnv.metadata
 
 
 def test_the_score_is_unclipped_and_covers_all_lives():
-    games = make_vector_env(EnvSettings(env="ALE/SpaceInvaders-v5"), 1)
+    games = make_games(EnvSettings(env="ALE/SpaceInvaders-v5"), 1)
     lives = set(games.reset(seed=0)[1]["lives"])
     rewards, terminated = set(), [False]
     while not terminated[0]:
-        _, reward, terminated, _, info = games.step(np.array([FIRE]))
+        _, reward, terminated, _, info = games.env.step(np.array([FIRE]))
         rewards.add(reward[0])
         lives.add(info["lives"][0])
     assert lives == {3, 2, 1}
@@ -34,7 +38,7 @@ def test_the_score_is_unclipped_and_covers_all_lives():
 def test_actions_stick_as_the_id_says():
     def outcomes(**config):
         settings = EnvSettings(env="ALE/Pong-v5", env_config={"noop_max": 0} | config)
-        games = make_vector_env(settings, 3)
+        games = make_games(settings, 3)
         games.reset(seed=0)
         frames = [games.step(np.full(3, 2 + step % 2))[0] for step in range(30)]
         return len(np.unique(np.stack(frames, 1).sum(-1), axis=0))
@@ -45,7 +49,7 @@ def test_actions_stick_as_the_id_says():
 
 def test_the_single_game_shows_what_training_saw():
     settings = EnvSettings(env="ALE/Breakout-v5", env_config={"max_num_frames_per_episode": 40})
-    game, games = make_env(settings, "rgb_array"), make_vector_env(settings, 1)
+    game, games = make_env(settings, "rgb_array"), make_games(settings, 1)
     assert (game.reset(seed=3)[0] == games.reset(seed=3)[0][0]).all()
     truncated = False
     while not truncated:

@@ -78,5 +78,11 @@ class ShortOrLong(gym.Env):
         return np.full((33, 45, 3), 40 * self.time, np.uint8)
 
 
+def plain_vector_env(settings, count):
+    """The run's env as a user would vectorise it."""
+    makers = [lambda: gym.make(settings.env, disable_env_checker=True, **settings.env_config)]
+    return gym.vector.SyncVectorEnv(makers * count, autoreset_mode="SameStep")
+
+
 gym.register("Random-v0", Random)
 gym.register("ShortOrLong-v0", ShortOrLong)

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from policy_envs import plain_vector_env
 
 import hca_rllib
-from hca_rllib.sampling.envs import make_vector_env
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_onnxruntime_gives_the_policys_distribution(train_random, hca, tmp_path,
     assert "action" in json.loads(session.get_modelmeta().custom_metadata_map["spaces"])
 
     for count in (1, 5):
-        policy, envs = hca_rllib.load_policy(run), make_vector_env(run.env_settings, count)
+        policy, envs = hca_rllib.load_policy(run), plain_vector_env(run.env_settings, count)
         obs, _ = envs.reset(seed=count)
         memory = {"state": np.zeros((count, 64), np.float32)} if recurrent else {}
         for _ in range(5):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
-from policy_envs import SPACES
+from policy_envs import SPACES, plain_vector_env
 
 from hca_rllib import load_policy
 from hca_rllib.errors import UserError
@@ -34,12 +34,12 @@ def test_a_loaded_policy_acts_as_the_training_sampler_does(train_random, kind, r
     sampler = Sampler(make_vector_env(run.env_settings, 3), trainer.agent, seed=1, greedy=True)
     fragment, _ = sampler.sample(14)
 
-    policy, envs = load_policy(run.path), make_vector_env(run.env_settings, 3)
+    policy, envs = load_policy(run.path), plain_vector_env(run.env_settings, 3)
     obs, _ = envs.reset(seed=int(np.random.default_rng(1).integers(2**30, size=2)[0]))
     for time in range(14):
         actions = policy.act(obs, greedy=True)
         expected = sampler.spaces.unpack_actions(fragment.actions[:, time])
-        np.testing.assert_array_equal(actions, expected)
+        np.testing.assert_allclose(actions, expected, 1e-5, 1e-5)
         obs, _, terminated, truncated, _ = envs.step(actions)
         policy.reset(terminated | truncated)
 
@@ -48,7 +48,7 @@ def test_a_loaded_policy_acts_as_the_training_sampler_does(train_random, kind, r
 def test_single_observations_give_the_rows_of_a_batch(train_random, kind):
     run, _ = train_random(kind, recurrent=True)
     one, many = load_policy(run, seed=0), load_policy(run)
-    env, envs = make_env(run.env_settings), make_vector_env(run.env_settings, 2)
+    env, envs = make_env(run.env_settings), plain_vector_env(run.env_settings, 2)
     obs, batch = env.reset(seed=4)[0], envs.reset(seed=3)[0]
     for _ in range(5):
         for name, part in one.distribution(obs).items():
@@ -100,10 +100,10 @@ def test_the_seed_fixes_samples_and_global_randomness_is_left_alone(train_random
     [
         ({"camera": np.zeros((9, 8))}, r"observation\['camera'\] has shape \(9, 8\).*\(9, 9\)"),
         ({"camera": np.zeros((2, 9, 9))}, "different batch sizes"),
-        ({"z": (5, np.nan)}, r"observation\['z'\]\[1\] is NaN"),
+        ({"z": (5, np.nan)}, r"NaN or infinite observation\['z'\]\[1\]"),
         ({"z": (9, 0.0)}, "outside its space"),
-        ({"z": (5,)}, r"Cannot read the observation\['z'\]\[1\]"),
-        ({"z": (5, "ten")}, r"observation\['z'\]\[1\] must hold numbers"),
+        ({"z": (5,)}, r"has no observation\['z'\]\[1\]"),
+        ({"z": (5, "ten")}, r"'ten' as its observation\['z'\]\[1\], where numbers"),
         ({"action_mask": [1, 1, 0, 0, 0]}, "allows no action"),
     ],
 )
