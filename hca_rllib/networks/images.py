@@ -14,6 +14,7 @@ from hca_rllib.optimization.all_reduce import max_over_learners
 
 _PATCH = 4  # a frame's first stride, and the bytes in an int32
 _FRAMES_MEASURED = 64
+_GRID_DEVIATIONS = 4.0  # to a unit, which gives float pixels about the spread of scaled bytes
 _FRAME_REACH = 2.0  # how many typical ranges beyond that range a float pixel still counts in full
 _LARGEST_FLOAT_PIXEL = 100.0  # in standard deviations; one small sprite can reach about 50
 
@@ -57,6 +58,7 @@ class GridEncoder(_Convolutions):
         """Bytes are scaled by the brightest seen: many grids declare 255 and never pass 10."""
         if self.channels:
             self.channels.update(self._scaled(_some_frames(images)).movedim(1, -1))
+            self.channels.scale.mul_(torch.where(self.channels.is_flag, 1, _GRID_DEVIATIONS))
         else:
             self.peak.clamp_(min=max_over_learners(images.max().float()))
 

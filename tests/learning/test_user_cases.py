@@ -277,7 +277,7 @@ def test_schedules():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "finite bounds"),
+        ({"action_space": spaces.Text(5)}, "action is a Text"),
         (
             {"observation_space": spaces.Dict(note=spaces.Text(5))},
             r"observation\['note'\] is a Text",
