@@ -97,7 +97,7 @@ def _experiment(target: _Target, overrides: Sequence[tuple[str, Any, str]]) -> E
         key: value
         for key, value in sorted(flattened(document.values).items())
         if key.partition(".")[0] not in ADJUSTABLE | {"seeds"}
-        and (key not in before or as_text(before[key]) != as_text(value))
+        and (key not in before or not _is_same(before[key], value))
     }
     given = {key: value for key, value, _ in overrides}
     stated = _named_settings(document.values if target.is_users_file else given) | {"env"}
@@ -108,6 +108,10 @@ def _experiment(target: _Target, overrides: Sequence[tuple[str, Any, str]]) -> E
         trials = expand_trials(document.values, sweep)
     name = target.name + ("-sweep" if is_sweep(document.values) and not was_sweep else "")
     return Experiment(folder_name(label(changes, name)), document, sweep, trials, stated)
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second or as_text(first) == as_text(second)
 
 
 def _named_settings(values: Mapping[str, Any]) -> frozenset[str]:

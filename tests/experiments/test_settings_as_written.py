@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -203,7 +204,7 @@ def test_python_keywords_act_as_flags_do():
     passed = experiment_for("demo", {"env_config": {"length": 3}, "credit": "gae", "steps": 5})
     assert (passed.name, passed.trials) == (typed.name, typed.trials)
     assert passed.stated == typed.stated == {"env", "env_config", "credit", "steps"}
-    assert experiment_for(threading.Event(), {"lr": 0.5}).name == "Event,lr=0.5"
+    assert experiment_for(CartPoleEnv(), {"lr": 0.5}).name == "CartPoleEnv,lr=0.5"
     varied = experiment_for(dict, {"lr": 0.5, "variants": {"base": {}, "fast": {"lr": 1}}})
     assert [trial.config["lr"] for trial in varied.trials] == [0.5, 1]
     with pytest.raises(UserError, match=r"^gamma must be"):
