@@ -21,7 +21,9 @@ def train(
 ) -> None:
     """Train one run or a sweep. The same command again resumes it."""
     from hca_rllib.experiment_files.experiment import load_experiment
+    from hca_rllib.launching.embedded_ray import configure_ray
 
+    configure_ray()
     flags = {"credit": credit, "steps": steps, "seed": seed, "seeds": seeds}
     experiment = load_experiment(target, assignments or (), **flags)
 
@@ -29,5 +31,5 @@ def train(
 
     if dry_run:
         print_trials(experiment)
-    else:
-        raise typer.Exit(launch(experiment, out))
+    elif stop_signal := launch(experiment, out)[0]:
+        raise typer.Exit(128 + stop_signal)

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
-import random
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.keys import BadKey, check_key
@@ -19,8 +28,11 @@ from hca_rllib.experiment_files.schema import RUN_KEYS, checked_fields, resolve_
 from hca_rllib.experiment_files.yaml_input import merged
 from hca_rllib.experiments.lossless import as_text
 from hca_rllib.settings import EnvSettings
+from hca_rllib.settings.run import ADJUSTABLE
 
 MAX_TRIALS = 10_000
+TASK_KEYS = [field.name for field in fields(EnvSettings) if field.name not in ADJUSTABLE]
+SCORES = ("return", "success_rate", "reward_per_step", "length")
 
 
 @dataclass(frozen=True)
@@ -32,7 +44,7 @@ class Trial:
     @cached_property
     def task(self) -> str:
         """Returns compare only between trials for which this is equal."""
-        return as_text({field.name: self.config.get(field.name) for field in fields(EnvSettings)})
+        return as_text({key: self.config.get(key) for key in TASK_KEYS})
 
 
 class _Section(BaseModel):
@@ -41,26 +53,47 @@ class _Section(BaseModel):
     )
 
 
+Draw = dict[str, Any]  # a value for each searched setting
+
+
 class Distribution(_Section):
+    """One of Tune's search spaces, by the name and the arguments of its function."""
+
     uniform: tuple[float, float] | None = None
-    loguniform: tuple[Annotated[float, Field(gt=0)], Annotated[float, Field(gt=0)]] | None = None
+    loguniform: tuple[PositiveFloat, PositiveFloat] | None = None
+    quniform: tuple[float, float, PositiveFloat] | None = None
+    randint: tuple[int, int] | None = None
+    lograndint: tuple[PositiveInt, PositiveInt] | None = None
+    qrandint: tuple[int, int, PositiveInt] | None = None
     choice: list[Any] | None = Field(None, min_length=1)
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Distribution:
-        if sum(value is not None for _, value in self) != 1:
-            raise ValueError("give one of uniform, loguniform or choice")
+        given = [value for _, value in self if value is not None]
+        if len(given) != 1:
+            raise ValueError(f"give one of {', '.join(Distribution.model_fields)}")
+        if not self.choice and given[0][0] >= given[0][1]:
+            raise ValueError("give the lower bound first, and a higher one second")
+        self.domain()
         return self
 
-    def draw(self, rng: random.Random) -> Any:
+    def domain(self) -> Any:
+        """Choices are drawn by index, because searchers take only plain values."""
+        from hca_rllib.launching.search import tune_domain
+
         if self.choice:
-            return rng.choice(self.choice)
-        if self.loguniform:
-            value = math.exp(rng.uniform(*map(math.log, self.loguniform)))
-        else:
-            assert self.uniform
-            value = rng.uniform(*self.uniform)
-        return float(f"{value:.4g}")  # short enough to read in a folder's name
+            return tune_domain("choice", [list(range(len(self.choice)))])
+        return next(tune_domain(name, value) for name, value in self if value)
+
+    def value(self, drawn: Any) -> Any:
+        if self.choice:
+            return self.choice[drawn]
+        is_whole = self.randint or self.lograndint or self.qrandint
+        digits = 12 if self.quniform else 4  # short enough to read in a folder's name
+        return int(drawn) if is_whole else float(f"{drawn:.{digits}g}")
+
+    def drawn(self, value: Any) -> Any:
+        return self.choice.index(value) if self.choice else value
 
 
 class Asha(_Section):
@@ -85,7 +118,20 @@ class Sweep(_Section):
     search: dict[str, Distribution] = {}
     samples: int = Field(10, gt=0)
     asha: Asha | None = None
-    rank_by: Literal["return", "success_rate"] = "return"
+    searcher: Any = "random"
+    rank_by: str = "return"
+
+    def random_draws(self) -> list[Draw]:
+        """From a fixed stream, so that more `samples` add to the same first ones."""
+        stream = np.random.RandomState(0)
+        domains = {key: one.domain() for key, one in self.search.items()}
+        return [
+            {
+                key: self.search[key].value(domains[key].sample(random_state=stream))
+                for key in domains
+            }
+            for _ in range(self.samples if domains else 1)
+        ]
 
 
 def is_sweep(values: Mapping[str, Any]) -> bool:
@@ -114,19 +160,30 @@ def parse_sweep(values: Mapping[str, Any]) -> Sweep:
         raise BadKey("seed", "`seeds` lists every seed, so leave out `seed`.")
     if sweep.asha and not (sweep.grid or sweep.search or sweep.variants):
         raise BadKey("asha", "asha needs several settings to compare: add a grid or a search.")
+    if sweep.searcher != "random" and (sweep.grid or sweep.variants or not sweep.search):
+        message = "a searcher needs `search`, and no grid or variants: make those a `choice` there."
+        raise BadKey("searcher", message)
+    if not re.fullmatch(f"(eval/)?({'|'.join(SCORES)}|info/.+)", sweep.rank_by):
+        message = (
+            f"rank_by must be {', '.join(SCORES)} or info/NAME, with or without eval/ before it"
+        )
+        raise BadKey("rank_by", f"{message}, not {sweep.rank_by!r}.")
+    if sweep.rank_by.startswith("eval/") and not values.get("eval_every"):
+        raise BadKey("rank_by", f"rank_by: {sweep.rank_by} needs eval_every.")
     return sweep
 
 
-def expand_trials(values: Mapping[str, Any], sweep: Sweep) -> list[Trial]:
+def expand_trials(
+    values: Mapping[str, Any], sweep: Sweep, draws: Sequence[Draw] | None = None
+) -> list[Trial]:
+    """Without `draws` the search is a random one."""
     variants = sweep.variants or {"": {}}
     samples = sweep.samples if sweep.search else 1
     seed_count = len(sweep.seeds) if isinstance(sweep.seeds, list) else sweep.seeds
     count = seed_count * len(variants) * samples * math.prod(map(len, sweep.grid.values()))
     if count > MAX_TRIALS:
         raise UserError(f"this sweep has {count:,} trials, and the limit is {MAX_TRIALS:,}.")
-    # A fixed stream, so that the same command resumes the same trials.
-    rng = random.Random(0)
-    draws = [{key: one.draw(rng) for key, one in sweep.search.items()} for _ in range(samples)]
+    draws = sweep.random_draws() if draws is None else draws
     trials = {}
     points = itertools.product(*sweep.grid.values())
     for variant, point, draw in itertools.product(variants, points, draws):

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 # The newest, and one to fall back on.
 KEEP_LATEST = 2
+BEST_FILE = "best.safetensors"
+FORMAT_VERSION = 2
 
 
 class DamagedCheckpoint(UserError):
@@ -35,11 +37,20 @@ class Checkpoint:
     seconds: float
     mean_return: float | None
     tensors: dict[str, Tensor]
+    scored_by: str = "return"  # scores that were measured in different ways do not compare
+    format: int = 1
 
 
 def checkpoint_paths(folder: Path) -> list[Path]:
     """Oldest first."""
     return sorted(folder.glob("step-*.safetensors"))
+
+
+def saved_steps(folder: Path) -> int:
+    """The step count of the newest checkpoint, without reading it."""
+    return max(
+        (int(path.stem.removeprefix("step-")) for path in checkpoint_paths(folder)), default=0
+    )
 
 
 def save_checkpoint(
@@ -49,19 +60,23 @@ def save_checkpoint(
     seconds: float = 0.0,
     mean_return: float | None = None,
 ) -> Path:
-    """Write a checkpoint, then delete all but the latest ones and the best."""
+    """Write a checkpoint, then delete all but the latest ones."""
+    path = folder / f"step-{env_steps:012d}.safetensors"
+    write_checkpoint(Checkpoint(path, env_steps, seconds, mean_return, dict(tensors)))
+    for old in checkpoint_paths(folder)[:-KEEP_LATEST]:
+        old.unlink()
+    return path
+
+
+def write_checkpoint(checkpoint: Checkpoint) -> None:
     from safetensors.torch import save
 
+    facts = vars(checkpoint) | {"format": FORMAT_VERSION}
+    path, tensors = facts.pop("path"), facts.pop("tensors")
     # Copies, because safetensors refuses tensors that share memory.
     on_cpu = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    facts = {"env_steps": env_steps, "seconds": seconds, "mean_return": mean_return}
     metadata = {"facts": json.dumps(facts), "crc32": _checksum(on_cpu, facts)}
-    path = folder / f"step-{env_steps:012d}.safetensors"
     write_atomically(path, save(on_cpu, metadata))
-    for old in _best_first(checkpoint_paths(folder))[1:]:
-        if old not in checkpoint_paths(folder)[-KEEP_LATEST:]:
-            old.unlink()
-    return path
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -82,7 +97,9 @@ def load_checkpoint(folder: Path, which: str = "latest") -> Checkpoint | None:
     if which not in ("latest", "best"):
         raise UserError(f"The checkpoint must be 'latest' or 'best', not {which!r}.")
     paths = checkpoint_paths(folder)
-    for path in _best_first(paths) if which == "best" else reversed(paths):
+    # Format 1 has no file for the best, and keeps it among the others.
+    paths = [*folder.glob(BEST_FILE), *_best_first(paths)] if which == "best" else paths[::-1]
+    for path in paths:
         try:
             return read_checkpoint(path)
         except DamagedCheckpoint as error:

@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hca_rllib.experiment_files.experiment import Trial
+from hca_rllib.experiment_files.sweeps import Trial
 
-Verdict = Literal["wait", "continue", "stop"]
+Decision = Literal["wait", "continue", "stop"]
 
 
 class Halving:
@@ -24,11 +24,15 @@ class Halving:
     ) -> None:
         self.state = state or {}
         self._quantile = 1 - 1 / reduction_factor
-        self._trials = {trial.name: trial for trial in trials}
-        self._tasks = {trial.setting: trial.task for trial in trials}
+        self._trials: dict[str, Trial] = {}
+        self._tasks: dict[str, str] = {}
         self._withdrawn: set[str] = set()
         self._seeds: dict[str, set[str]] = {}
+        self.add(trials)
+
+    def add(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
+            self._trials[trial.name], self._tasks[trial.setting] = trial, trial.task
             self._seeds.setdefault(trial.setting, set()).add(trial.name)
 
     def record(self, name: str, rung: int, score: float | None) -> None:
@@ -39,7 +43,7 @@ class Halving:
         """The other seeds of its setting no longer wait for this trial."""
         self._withdrawn.add(name)
 
-    def verdict(self, name: str, rung: int) -> Verdict:
+    def verdict(self, name: str, rung: int) -> Decision:
         setting = self._trials[name].setting
         scores, means, verdicts = (self._rung(rung)[key] for key in ("scores", "means", "verdicts"))
         if setting in verdicts:
@@ -50,7 +54,7 @@ class Halving:
         own = [scores[seed] for seed in self._seeds[setting] & scores.keys()]
         if None not in own:
             task = self._tasks[setting]
-            rivals = [mean for other, mean in means.items() if self._tasks[other] == task]
+            rivals = [mean for other, mean in means.items() if self._tasks.get(other) == task]
             means[setting] = fmean(own)
             if rivals and means[setting] < np.quantile(rivals, self._quantile):
                 verdicts[setting] = "stop"

@@ -1,36 +1,48 @@
-"""`hca train` from start to end: check, claim the folder, train, and say how it went."""
+"""Training from start to end: check, claim the folder, train, and say how it went."""
 
 from __future__ import annotations
 
-import shlex
+import logging
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column, Table
 
-from hca_rllib.errors import UserError
+from hca_rllib.errors import UserError, describe_error
 from hca_rllib.experiment_files.experiment import Experiment, located
-from hca_rllib.experiments.claim import claimed
+from hca_rllib.experiments.locks import held
 from hca_rllib.experiments.storage import Store, is_uri
 from hca_rllib.launching import resources
-from hca_rllib.launching.embedded_ray import cluster_address, configure_ray, connected
-from hca_rllib.terminal.display import catching_signals, chatter_to, showing
+from hca_rllib.launching.embedded_ray import cluster_address, on_loopback, starting
+from hca_rllib.terminal.display import chatter_to, scores_of, showing, warnings_on
+from hca_rllib.terminal.signals import Aborted, StopRequest, catching_signals
 from hca_rllib.terminal.standings import DONE, Standing, sweep_table
+
+if TYPE_CHECKING:
+    from hca_rllib.launching.preflight import Preflight
+    from hca_rllib.launching.resuming import Claim
+
+log = logging.getLogger(__name__)
 
 LOG_FILE = "train.log"
 
 
 def print_trials(experiment: Experiment) -> None:
     """`--dry-run`: the same checks as a real run, then each trial and its resources."""
-    _check(experiment)
+    console = Console(markup=False, emoji=False, highlight=False)
+    with warnings_on(console):
+        _check(experiment, is_new=True).say_notes()
     table = Table(Column("trial", overflow="fold"), "steps", "CPUs", "GPUs", box=None)
     for trial in experiment.trials:
         amounts = (f"{amount:g}" for amount in resources.demand(trial.config).values())
         table.add_row(trial.name or experiment.name, f"{trial.config['steps']:,}", *amounts)
-    Console(markup=False, emoji=False).print(table, f"Trials: {len(experiment.trials)}")
+    console.print(table, f"Trials: {len(experiment.trials)}")
+    if experiment.sweep.searcher != "random":
+        console.print("These draws are examples. The searcher makes its own.")
 
 
 def require_lasting(out: str | None) -> str:
@@ -43,99 +55,135 @@ def require_lasting(out: str | None) -> str:
     return out
 
 
-def launch(experiment: Experiment, out: str | None) -> int:
-    """Train, or resume, every trial. Gives the exit status."""
-    configure_ray()
+def launch(
+    experiment: Experiment, out: str | None, console: Console | None = None
+) -> tuple[int, Claim]:
+    """Trains, or resumes, every trial. Gives the signal that stopped it, or 0, and the trials.
+
+    Without a `console` it takes the terminal, and sends all other output to the folder's log.
+    """
     if cluster_address():
         out = require_lasting(out)
-    _check(experiment)
     store = Store.at(out or Path("runs", experiment.name))
-    with claimed(store, experiment) as runs, chatter_to(store.path / LOG_FILE) as console:
-        standings = [Standing.of(*pair) for pair in zip(experiment.trials, runs, strict=True)]
-        stop_signal = 0
-        if any(standing.status not in DONE for standing in standings):
-            verb = "Resuming" if any(standing.row for standing in standings) else "Training"
-            console.print(f"{verb} in {store.location}", soft_wrap=True)
-            try:
-                with showing(console, standings, experiment.sweep.rank_by):
-                    stop_signal = _train(experiment, store, standings)
-            finally:
-                store.push([store.path / LOG_FILE])
-        if stop_signal:
-            console.print("Stopped and saved. Run the same command again to resume.")
-            return 128 + stop_signal
-        _conclude(console, experiment, store, standings)
-        return 0
-
-
-def _check(experiment: Experiment) -> None:
-    from hca_rllib.launching.preflight import check_runnable
-
-    with located(experiment.document):
-        check_runnable(experiment.trials)
-
-
-def _train(experiment: Experiment, store: Store, standings: Sequence[Standing]) -> int:
-    config = experiment.trials[0].config
+    config, is_command = experiment.trials[0].config, console is None
     on_tune = experiment.is_sweep or bool(cluster_address())
     with ExitStack() as stack:
-        if on_tune or any(
-            config[key] for key in ("num_env_runners", "num_learners", "num_gpus_per_learner")
-        ):
-            stack.enter_context(connected())
-            demands = [resources.demand(trial.config) for trial in experiment.trials]
-            if not on_tune:
-                demands[0]["CPU"] -= 1  # this process, which is outside Ray's accounts
-            resources.require(demands, "the cluster" if cluster_address() else "this machine")
-            if not store.uri:
-                resources.require_shared(store.path)
-        # After Ray has started, because it installs a SIGTERM handler of its own.
-        stop_signal = stack.enter_context(catching_signals())
+        connect = None
+        if on_tune or config["num_env_runners"] or config["num_learners"]:
+            connect = stack.enter_context(starting())  # first, so that it overlaps our imports
+        from hca_rllib.launching.resuming import Claim, refuse_other_files
+
+        stack.enter_context(on_loopback())
+        preflight = _check(experiment, is_new=not refuse_other_files(store))
+        stack.enter_context(held(store))
+        with warnings_on(console or Console(markup=False, highlight=False, emoji=False)):
+            claim = Claim(store, experiment, preflight.spaces_of)
+        console = console or stack.enter_context(chatter_to(store.path / LOG_FILE))
+        stack.enter_context(warnings_on(console))
+        standings, sweep, stop_signal = claim.standings, experiment.sweep, 0
+        has_draws_left = sweep.searcher != "random" and len(claim.draws) < sweep.samples
+        if has_draws_left or any(standing.status not in DONE for standing in standings):
+            verb = "Resuming" if any(standing.row for standing in standings) else "Training"
+            console.print(f"{verb} in {store.location}", soft_wrap=True)
+            preflight.say_notes()
+            try:
+                with showing(console, standings, sweep.rank_by):
+                    stop_signal = _train(claim, connect, on_tune, console)
+            except Exception as error:
+                if not is_command:
+                    raise
+                with suppress(OSError), (store.path / LOG_FILE).open("a") as file:
+                    traceback.print_exc(file=file)
+                where = (
+                    "" if isinstance(error, UserError) else f"\nSee {store.location}/{LOG_FILE}."
+                )
+                raise UserError(describe_error(error) + where) from error
+            finally:
+                store.push(store.path.glob(LOG_FILE))
+        if stop_signal:
+            again = "Run the same command" if is_command else "Make the same call"
+            console.print(f"Stopped and saved. {again} again to resume.")
+        else:
+            _conclude(console, claim, is_command)
+    return stop_signal, claim
+
+
+def _check(experiment: Experiment, is_new: bool) -> Preflight:
+    from hca_rllib.launching.preflight import Preflight
+
+    with located(experiment.document):
+        return Preflight(experiment, is_new)
+
+
+def _train(
+    claim: Claim, connect: Callable[[], None] | None, on_tune: bool, console: Console
+) -> int:
+    if connect:
+        connect()
+        demands = [resources.demand(trial.config) for trial in claim.experiment.trials]
+        if not on_tune:
+            demands[0]["CPU"] -= 1  # this process, which is outside Ray's accounts
+        resources.require(demands, "the cluster" if cluster_address() else "this machine")
+        if on_tune and not claim.store.uri:
+            resources.require_shared(claim.store.path)
+    # After Ray has started, because it installs a SIGTERM handler of its own.
+    with catching_signals() as stop:
         if on_tune:
             from hca_rllib.launching.sweep import run_on_tune
 
-            run_on_tune(experiment, store, standings, lambda: bool(stop_signal()))
+            run_on_tune(claim, lambda: bool(stop.number))
         else:
-            _train_here(store, standings[0], stop_signal)
-        return stop_signal()
+            with suppress(Aborted):
+                _train_here(claim.store, claim.standings[0], stop, console)
+        return stop.number
 
 
-def _train_here(store: Store, standing: Standing, stop_signal: Callable[[], int]) -> None:
-    from hca_rllib.launching.training import Training, describe
+def _train_here(store: Store, standing: Standing, stop: StopRequest, console: Console) -> None:
+    from hca_rllib.launching.trial_queue import MAX_RESTARTS
+    from hca_rllib.rllib import HCA, HCAConfig
+    from hca_rllib.rllib.config import Job
+    from hca_rllib.rllib.remote import is_lost_process
 
     config = standing.trial.config
-    training = Training(Store.at(store.location), config)
+    job = Job(store.location, "", config, config["steps"])
+    for restarts_left in reversed(range(MAX_RESTARTS + 1)):
+        try:
+            standing.status, stop.can_abort = "running", lambda: True
+            algorithm = HCA(HCAConfig().update_from_dict({"job": job}))
+            console.print(algorithm.layout, soft_wrap=True)
+            reporter = algorithm.reporter
+            stop.can_abort = lambda reporter=reporter: reporter.can_abort  # type: ignore[misc]
+            while reporter.status == "running" and not stop.number:
+                algorithm.train()
+                standing.note(reporter.latest)
+            algorithm.stop()
+            standing.status = reporter.status
+            return
+        except Exception as error:
+            if not (restarts_left and is_lost_process(error)):
+                raise
+            log.warning("The run lost a process, and restarts from its checkpoint.")
 
-    def after_iteration() -> bool:
-        standing.row = training.row
-        return bool(stop_signal())
 
-    try:
-        training.advance(config["steps"], after_iteration)
-    except Exception as error:
-        with suppress(OSError), (store.path / LOG_FILE).open("a") as log:
-            traceback.print_exc(file=log)
-        where = "" if isinstance(error, UserError) else f"\nSee {store.location}/{LOG_FILE}."
-        raise UserError(describe(error) + where) from error
-    standing.row = training.row
-    standing.status = "finished" if training.env_steps >= config["steps"] else "interrupted"
-    training.close(standing.status)
-
-
-def _conclude(
-    console: Console, experiment: Experiment, store: Store, standings: Sequence[Standing]
-) -> None:
-    console.print(f"Curves: tensorboard --logdir {shlex.quote(store.location)}", soft_wrap=True)
-    if experiment.is_sweep:
-        console.print(sweep_table(standings, experiment.sweep.rank_by))
+def _conclude(console: Console, claim: Claim, is_command: bool) -> None:
+    store, standings = claim.store, claim.standings
+    console.print(f"Curves: {store.tensorboard_command}", soft_wrap=True)
+    if claim.experiment.is_sweep:
+        console.print(sweep_table(standings, claim.experiment.sweep.rank_by))
     elif standings[0].status == "finished":
         row = standings[0].row
-        scores = [f"{name} {row[name]:.4g}" for name in ("return", "success_rate") if name in row]
-        result = ", ".join(scores) or "no episode has ended"
-        console.print(f"Finished {row['env_steps']:,} steps in {row['seconds']:.1f} s: {result}.")
+        scores = ", ".join(scores_of(row, "return", "success_rate", "eval/return"))
+        facts = f" {row['env_steps']:,} steps in {row['seconds']:.1f} s: {scores}" if row else ""
+        console.print(f"Finished{facts}.", soft_wrap=True)
+    for standing in standings:
+        if standing.row and isinstance(goals := standing.trial.config["stop_at"], Mapping):
+            for name in goals.keys() - standing.row.keys():
+                log.warning("stop_at names %r, which was never logged.", name)
     if failed := [standing for standing in standings if standing.status not in DONE]:
         causes = "".join(f"  {one.trial.name or 'run'}: {one.error}\n" for one in failed[:20])
+        retry = (
+            f"See {store.location}/{LOG_FILE}. The same command" if is_command else "The same call"
+        )
         raise UserError(
-            f"{len(failed)} of {len(standings)} trials failed:\n{causes}"
-            f"See {store.location}/{LOG_FILE}. The same command retries them."
+            f"{len(failed)} of {len(standings)} trials failed:\n{causes}{retry} retries them."
         )

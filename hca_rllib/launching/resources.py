@@ -10,6 +10,7 @@ from typing import Any
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.files import write_atomically
+from hca_rllib.experiments.recorder import not_shared
 
 log = logging.getLogger(__name__)
 
@@ -26,18 +27,23 @@ def demand(config: Mapping[str, Any]) -> dict[str, float]:
     return {"CPU": cpus, "GPU": gpus * max(learners, 1)}
 
 
+def cluster_can_grow() -> bool:
+    """True under KubeRay and `ray up`, not under `ray start`. Its limits are not published."""
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    return is_autoscaler_v2(fetch_from_server=True)
+
+
 def require(demands: Sequence[Mapping[str, float]], owner: str) -> None:
     """Ray would leave a request that it cannot meet pending for ever."""
     import ray
-    from ray.autoscaler.v2.utils import is_autoscaler_v2
 
     supply = ray.cluster_resources()
     for kind, settings in _ASKED_BY.items():
         needed, present = max(one[kind] for one in demands), supply.get(kind, 0)
         if needed > present:
             shortage = f"A run needs {needed:g} {kind}s, and {owner} has {present:g}."
-            # On under KubeRay and `ray up`, off under `ray start`. It does not publish its limits.
-            if not is_autoscaler_v2(fetch_from_server=True):
+            if not cluster_can_grow():
                 raise UserError(f"{shortage} Lower {settings}.")
             log.warning("%s Waiting for the autoscaler; `ray status` shows its progress.", shortage)
 
@@ -64,10 +70,3 @@ def require_shared(folder: Path) -> None:
                 raise not_shared(str(folder), f"the node {node['NodeManagerAddress']}")
     finally:
         marker.unlink()
-
-
-def not_shared(location: str, where: str) -> UserError:
-    return UserError(
-        f"{location} cannot be seen from {where}. On several nodes, --out must be a folder "
-        "that they all share, or a storage URI such as s3://bucket/name."
-    )

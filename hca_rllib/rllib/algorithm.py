@@ -1,39 +1,46 @@
-"""The algorithm: sample, update, report."""
+"""The algorithm: sample, update, evaluate, report, save."""
 
+import logging
+import math
 import secrets
-import tempfile
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import ray
-import torch
-from ray._private.auto_init_hook import auto_init_ray
-from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.utils import force_list
 from ray.rllib.utils import metrics as names
-from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from ray.tune import Trainable
 from torch import Tensor
 
+from hca_rllib.errors import UserError
+from hca_rllib.experiments.checkpoints import FORMAT_VERSION
+from hca_rllib.experiments.migrations import FORMAT_KEY, upgrade_tensors
+from hca_rllib.experiments.warm_start import starting_weights
+from hca_rllib.rllib import saved_algorithms as saved
 from hca_rllib.rllib.config import HCAConfig
+from hca_rllib.rllib.evaluation import Evaluator, reached
+from hca_rllib.rllib.ignored import ignored_settings
+from hca_rllib.rllib.internals import AlgorithmBase
+from hca_rllib.rllib.learner_group import gpus_for_each_learner
 from hca_rllib.rllib.module import Arrays, to_arrays, to_tensors
-from hca_rllib.rllib.remote import (
-    RemoteSampling,
-    all_or_first_error,
-    plain_user_errors,
-    ray_only_if_needed,
-    split_rows,
-)
-from hca_rllib.rllib.rendezvous import private_rendezvous
+from hca_rllib.rllib.placement import placed
+from hca_rllib.rllib.remote import plain_user_errors
+from hca_rllib.rllib.reporting import Reporter
 from hca_rllib.rllib.scores import RecentEpisodes
-from hca_rllib.sampling.envs import probe_env
-from hca_rllib.sampling.sampler import Episodes
+from hca_rllib.rllib.workers import Workers
+from hca_rllib.sampling.episodes import Episodes
+from hca_rllib.sampling.space_json import spaces_to_json
+
+log = logging.getLogger(__name__)
 
 _PROGRESS = "progress."
+SWEEP_REPORT_EVERY_S = 1.0
 
 
-class HCA(Algorithm):
+class HCA(AlgorithmBase):
     """Hindsight Credit Assignment. `result["hca"]` holds the short set of scalars."""
 
     config: HCAConfig
@@ -45,197 +52,258 @@ class HCA(Algorithm):
     @classmethod
     def default_resource_request(cls, config: Any) -> Any:
         """A trial takes a GPU only if it asks for one, or one GPU would queue a whole sweep."""
-        gpus = config.get("num_gpus_per_learner") or 0
-        return super().default_resource_request(
-            dict(config.items()) | {"num_gpus_per_learner": gpus}
-        )
+        asked = cls.get_default_config().update_from_dict(dict(config.items()))
+        asked.job, asked.num_gpus_per_learner = None, asked.num_gpus_per_learner or 0
+        return placed(super().default_resource_request(asked.to_dict()))
 
     def setup(self, config: HCAConfig) -> None:
-        probe_env(config.env_settings())
         self._given_config = config
-        config = _resolved(config)
+        self._workers = Workers(self.restore_env_runners, self.announce_restored)
+        self._evaluator: Evaluator | None = None
+        self.env_steps = 0
+        self.reporter = Reporter(config.job, keeps_warnings=self.is_tune_trial)
+        self.reset_rllib_state(config)
+        try:
+            with plain_user_errors():
+                self._start(config)
+        except BaseException as error:
+            self._end(error)
+            # A sweep's actor outlives its trial's failure, which `train_buffered` reports.
+            if not (config.job and self.is_tune_trial):
+                raise
+
+    def _start(self, given: HCAConfig) -> None:
+        resumed = self.reporter.open()
+        self.config = config = given.copy(copy_frozen=False)
+        config.seed = secrets.randbelow(2**30) if given.seed is None else given.seed
+        config.num_gpus_per_learner = gpus_for_each_learner(given)
+        config.freeze()
         self._config_dict = config.to_dict()
-        self._planner = config.build_planner()
+        logging.getLogger("ray.rllib").setLevel(config.log_level)
+        self.callbacks = [build() for build in force_list(config.callbacks_class)]
         self._recent = RecentEpisodes(config.metrics_num_episodes_for_smoothing)
-        self._env_steps = 0
-        self._sampling: RemoteSampling | None = None
-        self.config = config.for_workers()
-        with plain_user_errors(), ray_only_if_needed(config), private_rendezvous(config):
-            super().setup(self.config)
-        self.config = config
-        self._learner = self.learner_group._learner  # None where learners are remote
-        if self._learner and not config.num_env_runners:
-            self.env_runner.module = self._learner.module[DEFAULT_MODULE_ID]
+
+        workers = self._workers
+        workers.start(config, self.is_tune_trial)
+        self.env_runner_group, self.learner_group = workers.runners, workers.learners
+        self.eval_env_runner_group = workers.evaluation_runners
+        self.evaluation_config = workers.evaluation_config
+        self.spaces = self.env_runner.get_spaces()
+        if not config.job:  # `hca train` says these before it starts
+            for note in [*workers.spaces.notes, *ignored_settings(config.to_settings())]:
+                log.warning("%s", note)
+        self.spaces_record = spaces_to_json(workers.spaces)
+        self._planner = config.build_planner(workers.total_envs)
+        self._evaluator = Evaluator(config, workers.total_envs)
+
+        if resumed:
+            self.set_tensors(resumed.tensors)
+        elif config.init_from:
+            self._take_weights_from(config.init_from)
+        self.reporter.begin(self, resumed)
+        self._call_back("on_algorithm_init")
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         """Rebuilds everything, so nothing leaks between trials that reuse an actor."""
         self.cleanup()
         config = self.get_default_config().update_from_dict(new_config)
         config.validate()
-        self._env_id, self.env_creator = self._get_env_id_and_creator(config.env, config)
-        self.metrics = MetricsLogger(root=True, stats_cls_lookup=config.stats_cls_lookup)
-        self._counters.clear()
-        self.eval_env_runner_group = None
         self.setup(config)
         return True
 
+    def cleanup(self) -> None:
+        self._end()
+
+    def _end(self, error: BaseException | None = None, status: str = "interrupted") -> None:
+        try:
+            self.reporter.close(status, error)
+        finally:
+            if self._evaluator:
+                self._evaluator.close()
+            self._workers.stop()
+
+    def train(self) -> dict[str, Any]:
+        """A run of `hca train` ends itself here, when it is done, is to be judged, or fails."""
+        job = self._given_config.job
+        if not job:
+            return super().train()
+        try:
+            result = super().train() if self.env_steps < job.until else {"done": False}
+        except BaseException as error:
+            self._end(error)
+            raise
+        if result["done"] or self.env_steps >= job.until:
+            finished = result["done"] or self.env_steps >= self.config.steps
+            self._end(status="finished" if finished else "pending")
+            result["done"] = True
+        return result
+
+    def train_buffered(self, *args: Any, **kwargs: Any) -> list[dict[str, Any]]:
+        """A sweep's trial writes its own rows, so Tune needs only a summary now and then."""
+        if not self._given_config.job:
+            return super().train_buffered(*args, **kwargs)
+        deadline = time.monotonic() + SWEEP_REPORT_EVERY_S
+        try:
+            while self.reporter.status == "running" and time.monotonic() < deadline:
+                self.train()
+        except Exception as error:
+            self.reporter.close("failed", error)
+        return [self.reporter.summary()]
+
     def step(self) -> dict[str, Any]:
-        started, first_step = time.perf_counter(), self._env_steps
+        started, first_step = time.perf_counter(), self.env_steps
         with plain_user_errors():
             result = super().step()
-        speed = (self._env_steps - first_step) / (time.perf_counter() - started)
-        lifetime = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}
+        speed = (self.env_steps - first_step) / (time.perf_counter() - started)
+        scalars = self._recent.means() | self._losses | {"steps_per_second": speed}
+        lifetime = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self.env_steps}
         result[names.ENV_RUNNER_RESULTS] |= self._recent.rllib_metrics() | lifetime
         result[names.LEARNER_RESULTS] = {DEFAULT_MODULE_ID: self._losses}
-        result["hca"] = self._recent.means() | self._losses | {"steps_per_second": speed}
-        return result | lifetime | {"timesteps_total": self._env_steps}
+
+        config = self.config
+        is_last = self.env_steps >= (config.steps or math.inf)
+        scalars |= self._evaluation_scalars(result, first_step, is_last)
+        evaluates = bool(config.eval_every or config.evaluation_interval)
+        done = is_last or reached(config.stop_at, scalars, evaluates, self._recent.is_settled)
+        return result | lifetime | {"hca": scalars, "timesteps_total": self.env_steps, "done": done}
+
+    def _evaluation_scalars(
+        self, result: dict[str, Any], first_step: int, is_last: bool
+    ) -> dict[str, float]:
+        assert self._evaluator
+        if not self._evaluator.is_due(first_step, self.env_steps, is_last):
+            played = result.get(names.EVALUATION_RESULTS, {}).get(names.ENV_RUNNER_RESULTS, {})
+            mean = played.get(names.EPISODE_RETURN_MEAN)
+            return {} if mean is None else {"eval/return": mean}
+        self._call_back("on_evaluate_start")
+        agent = self.get_module().agent
+        with self.reporter.abortable():
+            scalars = self._evaluator.play(agent, self.env_steps)
+        self._call_back("on_evaluate_end", evaluation_metrics=scalars)
+        self.reporter.offer_best(scalars["eval/return"], self._evaluator.description)
+        return scalars
 
     def training_step(self) -> None:
-        config = self.config
-        steps, results = self._sample_remotely() if config.num_env_runners else self._sample_here()
-        fragments, episodes = zip(*results, strict=True)
-        rows = len(fragments) * config.num_envs_per_env_runner
+        config, workers = self.config, self._workers
+        with self.reporter.waiting_for_envs():
+            steps, fragments, episodes = workers.sample(self._planner.length, self.env_steps)
+        count = len(fragments) * workers.envs_each * steps
         self._planner.observe(episodes)
         self._recent.add(episodes)
+        self.reporter.note_faults([fault for each in episodes for fault in each.faults])
+        if not config.eval_every:  # now, while the weights are those that earned the score
+            self.reporter.offer_best(*self._recent.score())
         if config.overlap_sampling:
-            self._sampling = self._request_fragments(self._env_steps + rows * steps)
+            workers.request(self._planner.length, self.env_steps + count)
 
-        shards = split_rows(fragments, config.num_envs_per_env_runner, config.num_learners or 1)
-        calls = [(shard, rows, self._env_steps) for shard in shards]
-        self._losses = self._call_learners("update", calls)[0]
-
-        self._env_steps += rows * steps
-        for key, count, reduce in (
-            (names.NUM_ENV_STEPS_SAMPLED, rows * steps, "sum"),
-            (names.NUM_ENV_STEPS_SAMPLED_LIFETIME, rows * steps, "lifetime_sum"),
+        with self.reporter.updating():
+            self._losses = workers.update(fragments, self.env_steps)
+            self.env_steps += count
+        for key, value, reduce in (
+            (names.NUM_ENV_STEPS_SAMPLED, count, "sum"),
+            (names.NUM_ENV_STEPS_SAMPLED_LIFETIME, count, "lifetime_sum"),
             (names.NUM_EPISODES, sum(len(each.returns) for each in episodes), "sum"),
         ):
-            self.metrics.log_value((names.ENV_RUNNER_RESULTS, key), count, reduce=reduce)
+            self.metrics.log_value((names.ENV_RUNNER_RESULTS, key), value, reduce=reduce)
 
-    def _sample_here(self) -> tuple[int, list[tuple[Any, Episodes]]]:
-        self.get_module()
-        return self._planner.length, [
-            self.env_runner.collect(self._planner.length, self._env_steps)
-        ]
+    def log_result(self, result: dict[str, Any]) -> None:
+        """After the callbacks, so that what they add to `result["hca"]` is logged too."""
+        super().log_result(result)
+        self.reporter.add(self.env_steps, result["time_this_iter_s"], result["hca"])
 
-    def _sample_remotely(self) -> tuple[int, list[tuple[Any, Episodes]]]:
-        config, error = self.config, None
-        for _ in range(config.num_consecutive_env_runner_failures_tolerance + 1):
-            sampling = self._sampling or self._request_fragments(self._env_steps)
-            self._sampling = None
-            results = sampling.results(config)
-            if len(results) * config.num_envs_per_env_runner >= (config.num_learners or 1):
-                return sampling.steps, results
-            error = sampling.error or error
-            self._await_a_runner()
-        raise RuntimeError(f"The env runners keep failing. The last error: {error}") from error
+    def _call_back(self, hook: str, **arguments: Any) -> None:
+        functions = getattr(self.config, f"callbacks_{hook}")
+        arguments |= {"algorithm": self, "metrics_logger": self.metrics}
+        make_callback(hook, self.callbacks, functions, kwargs=arguments)
 
-    def _await_a_runner(self) -> None:
-        """Until Ray has noticed that a runner died, a probe fails at once instead of waiting."""
-        config, group = self.config, self.env_runner_group
-        deadline = time.monotonic() + config.env_runner_health_probe_timeout_s
-        while not (restored := self.restore_env_runners(group)) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        if restored:
-            self._make_on_env_runners_recreated_callbacks(
-                config=config, env_runner_group=group, restored_env_runner_indices=restored
-            )
-
-    def _request_fragments(self, env_steps: int) -> RemoteSampling:
-        if self._learner:
-            weights = ray.put(self._learner.get_policy_weights())
-        else:
-            weights = self.learner_group._workers[0].get_policy_weights.remote()
-            ray.wait([weights], fetch_local=False)
-        return RemoteSampling(self.env_runner_group, self._planner.length, env_steps, weights)
-
-    def _call_learners(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
-        """Calls as many learners as there are argument lists."""
-        if self._learner:
-            return [getattr(self._learner, method)(*arguments[0])]
-        pairs = zip(self.learner_group._workers, arguments, strict=False)
-        return all_or_first_error([getattr(actor, method).remote(*each) for actor, each in pairs])
+    @property
+    def layout(self) -> str:
+        """Where the envs play and the learners learn, as a sentence."""
+        return self._workers.layout
 
     def get_module(self, module_id: str = DEFAULT_MODULE_ID) -> Any:
         """The local runner's module, with the learners' weights."""
-        module = self.env_runner.module
-        if not (self._learner and module is self._learner.module[DEFAULT_MODULE_ID]):
-            module.set_state(self._call_learners("get_policy_weights", [()])[0])
-        return module
+        return self._workers.current_module()
+
+    def get_models(self) -> dict[str, Tensor]:
+        """The policy, the critic and the estimator, without what only training needs."""
+        return to_tensors(self._workers.ask_a_learner("get_models"))
 
     def get_tensors(self) -> dict[str, Tensor]:
         """All that resuming needs, on the CPU and ready for safetensors."""
-        return to_tensors(self._call_learners("get_arrays", [()])[0] | self._get_progress())
+        return to_tensors(self._workers.ask_a_learner("get_arrays") | self._get_progress())
 
     def set_tensors(self, tensors: dict[str, Tensor]) -> None:
         """Takes tensors that any number of runners and learners, on any device, gave."""
+        if FORMAT_KEY not in tensors:
+            tensors = upgrade_tensors(tensors, self.get_tensors(), self.config.credit)
         arrays = to_arrays(tensors)
         learned = {key: value for key, value in arrays.items() if not key.startswith(_PROGRESS)}
-        self._call_learners("set_arrays", [(learned,)] * (self.config.num_learners or 1))
+        self._workers.set_learned_state(learned)
         self._set_progress(arrays)
 
     def _get_progress(self) -> Arrays:
-        state = {"env_steps": np.array(self._env_steps)} | self._recent.get_state()
-        return {_PROGRESS + key: value for key, value in state.items()}
+        state = {"env_steps": np.array(self.env_steps), "format": np.array(FORMAT_VERSION)}
+        return {_PROGRESS + key: value for key, value in (state | self._recent.get_state()).items()}
 
     def _set_progress(self, arrays: Arrays) -> None:
         state = {key.removeprefix(_PROGRESS): value for key, value in arrays.items()}
-        self._env_steps = int(state["env_steps"])
+        workers = self._workers
+        self.env_steps = int(state["env_steps"])
         self._recent.set_state(state)
-        self._planner = self.config.build_planner()
-        if lengths := [int(length) for length in state.get("recent.lengths", [])]:
-            fresh = [0] * self.config.total_envs
-            self._planner.observe([Episodes(lengths=lengths, ages=fresh)])
-        # Episodes under way, and fragments on their way, belong to the weights just replaced.
-        self._sampling = None
-        self.env_runner_group.foreach_env_runner(lambda runner: runner.restart_episodes())
+        self.reporter.go_back_to(self.env_steps)
+        self._planner = self.config.build_planner(workers.total_envs)
+        if lengths := [int(length) for length in state["recent.lengths"]]:
+            self._planner.observe([Episodes(lengths=lengths, ages=[0] * workers.total_envs)])
+        workers.restart_episodes()  # those under way belong to the weights just replaced
 
     def get_state(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return super().get_state(*args, **kwargs) | {"progress": self._get_progress()}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        with ray_only_if_needed(self.config):
-            super().set_state(state)
+        super().set_state(state)
         if "progress" in state:
             self._set_progress(state["progress"])
 
-    def restore_from_path(self, *args: Any, **kwargs: Any) -> None:
-        with ray_only_if_needed(self.config):
-            super().restore_from_path(*args, **kwargs)
+    def save_to_path(self, path: Any = None, *, filesystem: Any = None, **options: Any) -> str:
+        """Writes a run folder, which `load_policy` and every command open."""
+        if any(options.values()):
+            raise UserError(f"save_to_path writes safetensors, and takes no {min(options)}.")
+        path = path or saved.new_folder()
+        with saved.local_folder(path, filesystem, write=True) as folder:
+            saved.write_algorithm(folder, self, self._given_config)
+        return str(path)
 
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        with ray_only_if_needed(self.config):
-            return super().evaluate(*args, **kwargs)
+    def restore_from_path(
+        self, path: Any, *, component: str | None = None, filesystem: Any = None
+    ) -> None:
+        """Takes any run folder. A `component` that names the RLModule restores only weights."""
+        with saved.local_folder(path, filesystem) as folder:
+            self._restore(folder, component)
 
-    def get_ctor_args_and_kwargs(self) -> tuple[tuple[Any], dict[str, Any]]:
-        """As the user gave them, so that a checkpoint from a GPU opens on a CPU."""
-        return (self._given_config.get_state(),), {}
+    def _restore(self, folder: Path, component: str | None = None) -> None:
+        if component and COMPONENT_RL_MODULE not in component:
+            raise UserError("Restore the whole algorithm, or its rl_module alone.")
+        if component:
+            return self._take_weights_from(folder)
+        tensors, self.reporter.rows, iteration = saved.read_algorithm(folder)
+        self.set_tensors(tensors)
+        self.set_iteration(iteration)
+
+    def _take_weights_from(self, source: str | Path) -> None:
+        weights = starting_weights(source, self.get_module().agent, self._workers.spaces)
+        self.set_weights({DEFAULT_MODULE_ID: to_arrays(weights)})
+
+    @classmethod
+    def from_checkpoint(cls, path: Any, filesystem: Any = None, **kwargs: Any) -> Self:
+        """Takes any run folder. It loads a pickle only where the config held Python objects."""
+        with saved.local_folder(path, filesystem) as folder:
+            kind, config = (None, kwargs["config"]) if kwargs else saved.read_recipe(folder)
+            algorithm = (kind or cls)(config=config)
+            algorithm._restore(folder)
+        return algorithm
 
     def get_auto_filled_metrics(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """RLlib would deep-copy the config for every result."""
         filled = Trainable.get_auto_filled_metrics(self, *args, **kwargs)
         return filled | {"config": self._config_dict}
-
-    def _setup_logdir(self) -> None:
-        if self._storage:
-            super()._setup_logdir()
-        else:
-            self._logdir = tempfile.gettempdir()  # not an empty folder in ~/ray_results each time
-
-
-def _resolved(given: HCAConfig) -> HCAConfig:
-    """With a seed that all learners share, and a number of GPUs."""
-    config = given.copy(copy_frozen=False)
-    if config.seed is None:
-        config.seed = secrets.randbelow(2**30)
-    if config.num_gpus_per_learner is None:
-        if ray.is_initialized() and ray.util.get_current_placement_group():
-            config.num_gpus_per_learner = 0
-        elif config.num_learners:
-            auto_init_ray()
-            gpus = ray.cluster_resources().get("GPU", 0)
-            config.num_gpus_per_learner = int(gpus >= config.num_learners)
-        else:
-            config.num_gpus_per_learner = int(torch.cuda.is_available())
-    config.freeze()
-    return config

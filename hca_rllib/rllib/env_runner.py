@@ -1,61 +1,66 @@
 """The sampler as an RLlib EnvRunner."""
 
-import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import ray
-import torch
-from gymnasium import VectorizeMode
+from gymnasium.vector.utils import batch_space
 from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import metrics as names
 from ray.rllib.utils.checkpoints import Checkpointable
 from ray.rllib.utils.framework import get_device
 
+from hca_rllib.errors import UserError
 from hca_rllib.learning.fragment import Fragment
+from hca_rllib.rllib.episodes import to_episodes
+from hca_rllib.rllib.internals import is_selected
 from hca_rllib.rllib.module import Arrays, to_arrays
 from hca_rllib.sampling.envs import make_vector_env
-from hca_rllib.sampling.sampler import Episodes, Sampler
-
-_EVALUATION_CHUNK = 32
-
-
-@dataclass(frozen=True)
-class PlayedSteps:
-    """All that RLlib's evaluation asks of a sample."""
-
-    count: int
-
-    def env_steps(self) -> int:
-        return self.count
-
-    agent_steps = env_steps
+from hca_rllib.sampling.episodes import Episodes
+from hca_rllib.sampling.player import first_episodes
+from hca_rllib.sampling.sampler import Sampler
+from hca_rllib.sampling.space_json import spaces_from_json, spaces_to_json
 
 
 class HCAEnvRunner(EnvRunner, Checkpointable):
-    """`collect` serves training and `sample` serves evaluation."""
+    """`collect` gives the dense arrays that training uses, and `sample` gives RLlib's episodes.
 
-    def __init__(self, *, config: Any, spaces: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    Where the config knows the spaces, the envs are made at their first use.
+    """
+
+    def __init__(self, *, config: Any, cores: int = 1, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self.worker_index = kwargs.get("worker_index") or 0
-        self._spaces = spaces
+        self._cores = cores
         self._sampler: Sampler | None = None
-        self._evaluations = 0
-        self._env_settings = self.config.env_settings(self.worker_index)
+        self._has_begun = False
+        self._samples = 0
         self.env: Any = None
-        if spaces is None:
-            self._seed_globals(self._stream(0))
+        if config.known_spaces:
+            self.spaces = spaces_from_json(config.known_spaces)
+        else:
             self.make_env()
+            self.spaces = self.env.spaces
+            self.config = self.config.for_workers(spaces_to_json(self.spaces))
         self.make_module()
 
     def make_env(self) -> None:
         self.stop()
-        processes = self.config.gym_env_vectorize_mode in ("async", VectorizeMode.ASYNC)
+        config = self.config
         self.env = make_vector_env(
-            self._env_settings, self.config.num_envs_per_env_runner, processes
+            config.env_settings(),
+            config.num_envs_per_env_runner,
+            config.vectorize_mode == "async",
+            seed=config.run_seed,
+            worker_index=self.worker_index,
+            num_workers=config.num_env_runners,
+            cores=self._cores,
+            steps=config.steps or 0,
+            networks=config.settings,
         )
 
     def make_module(self) -> None:
@@ -63,19 +68,32 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
         gpus = self.config.num_gpus_per_env_runner if self.worker_index else 0
         self.module = spec.build().to(get_device(self.config, gpus))
 
+    def count_envs(self) -> int:
+        if self.env is None:
+            self.make_env()
+        return self.env.num_envs
+
+    def begin(self, steps: int, env_steps: int) -> None:
+        """Starts `steps` more steps of every env, at the point `env_steps` of the run."""
+        self._sampler = self._sampler or self._start(self._stream(env_steps))
+        self._sampler.begin(steps)
+        self._has_begun = True
+
     def collect(
         self, steps: int, env_steps: int, weights: Arrays | None = None
     ) -> tuple[Fragment, Episodes]:
-        """`steps` more steps of every env, at the point `env_steps` of the run."""
+        """Finishes what `begin` started, or else does both."""
         if weights is not None:
             self.module.set_state(weights)
-        sampler, self._sampler = self._sampler or self._start(self._stream(env_steps)), None
         try:
-            fragment, episodes = sampler.sample(steps)
+            if not self._has_begun:
+                self.begin(steps, env_steps)
+            assert self._sampler
+            self._has_begun = False
+            fragment, episodes = self._sampler.finish()
         except Exception:
             self.stop()  # the next request gets new envs
             raise
-        self._sampler = sampler
         if self.worker_index and self.config.num_gpus_per_env_runner:
             fragment = replace(fragment, obs=to_arrays(fragment.to("cpu").obs))
         if limit := self.config.clip_rewards:
@@ -85,73 +103,90 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
         return fragment, episodes
 
     def restart_episodes(self) -> None:
+        if self._has_begun:
+            self.collect(0, 0)
         self._sampler = None
 
     def sample(
-        self, *, num_timesteps: int | None = None, num_episodes: int | None = None, **_: Any
-    ) -> list[PlayedSteps]:
-        """Plays from fresh resets, and logs the episodes for `get_metrics`."""
+        self,
+        *,
+        num_timesteps: int | None = None,
+        num_episodes: int | None = None,
+        explore: bool | None = None,
+        random_actions: bool = False,
+        force_reset: bool = False,
+    ) -> list[SingleAgentEpisode]:
+        """Always plays from fresh resets, and logs the finished episodes for `get_metrics`."""
+        if random_actions:
+            raise UserError("HCA does not support random_actions. An untrained policy is uniform.")
         self.restart_episodes()
-        self._evaluations += 1
-        sampler = self._start(self._stream(0, self._evaluations), greedy=not self.config.explore)
-        count = sampler.env.num_envs
-        if num_timesteps is None:
-            returns, lengths = _play_episodes(
-                sampler, count if num_episodes is None else num_episodes
-            )
-            steps = sum(lengths)
+        greedy = not (self.config.explore if explore is None else explore)
+        if num_episodes is None:
+            each = self.config.build_planner().length
+            each = each if num_timesteps is None else max(1, -(-num_timesteps // self.count_envs()))
+            fragment = self._start_afresh(greedy).sample(each)[0]
+            episodes = [one for row in to_episodes([fragment], self.spaces) for one in row]
         else:
-            each = max(1, -(-num_timesteps // count))
-            returns, lengths = [], []
-            for done in range(0, each, _EVALUATION_CHUNK):
-                episodes = sampler.sample(min(_EVALUATION_CHUNK, each - done))[1]
-                returns += episodes.returns
-                lengths += episodes.lengths
-            steps = each * count
-        for name, values in (("episode_return", returns), ("episode_len", lengths)):
-            for reduce in ("mean", "min", "max"):
-                for value in values:
-                    self.metrics.log_value(f"{name}_{reduce}", value, reduce=reduce)
-        self.metrics.log_value(names.NUM_EPISODES, len(returns), reduce="sum")
-        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED, steps, reduce="sum")
-        return [PlayedSteps(steps)]
+            episodes = self._whole_episodes(num_episodes, greedy)
+        self._log(episodes if num_episodes else [one for one in episodes if one.is_done])
+        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED, sum(map(len, episodes)), reduce="sum")
+        return [one.to_numpy() for one in episodes] if self.config.episodes_to_numpy else episodes
 
-    def _stream(self, env_steps: int, evaluation: int = 0) -> np.random.SeedSequence:
-        """Its own for each runner, resume and evaluation. The first is `LocalTrainer`'s."""
-        key = (self.worker_index, env_steps, evaluation)
+    def _whole_episodes(self, count: int, greedy: bool) -> list[SingleAgentEpisode]:
+        """Each env's first episode counts, since the first ones to end would be the shortest."""
+        episodes: list[SingleAgentEpisode] = []
+        faults: list[str] = []
+        while wanted := min(self.count_envs(), count - len(episodes)):
+            sampler = self._start_afresh(greedy)
+            fragments, ended = zip(
+                *first_episodes(sampler, self.config.eval_max_steps, wanted), strict=True
+            )
+            scored = {pair for each in ended for pair in zip(each.rows, each.lengths, strict=True)}
+            for row, (first, *_) in enumerate(to_episodes(fragments, self.spaces)[:wanted]):
+                if (row, len(first)) in scored or not first.is_done:  # not lost to a fault
+                    episodes.append(first)
+            faults += [fault for each in ended for fault in each.faults]
+            if len(faults) > count + len(episodes) + wanted:
+                raise UserError(f"{self.env.name} failed in {len(faults)} episodes. {faults[-1]}")
+        return episodes
+
+    def _log(self, episodes: list[SingleAgentEpisode]) -> None:
+        for episode in episodes:
+            for name, value in (("return", episode.get_return()), ("len", len(episode))):
+                for reduce in ("mean", "min", "max"):
+                    self.metrics.log_value(f"episode_{name}_{reduce}", value, reduce=reduce)
+        self.metrics.log_value(names.NUM_EPISODES, len(episodes), reduce="sum")
+
+    def _stream(self, env_steps: int, sample: int = 0) -> np.random.SeedSequence:
+        """Its own for each runner, resume and `sample`. The first is `LocalTrainer`'s."""
+        key = (self.worker_index, env_steps, sample)
         return np.random.SeedSequence(self.config.run_seed, spawn_key=key if any(key) else ())
 
-    def _start(self, stream: np.random.SeedSequence, greedy: bool = False) -> Sampler:
-        if self.env is None:
-            self.make_env()
-        if not self.config.in_evaluation or self.worker_index:
-            self._seed_globals(stream)
-        return Sampler(self.env, self.module.agent, stream, self._env_settings.name, greedy)
+    def _start_afresh(self, greedy: bool) -> Sampler:
+        self._samples += 1
+        return self._start(self._stream(0, self._samples), greedy)
 
-    def _seed_globals(self, stream: np.random.SeedSequence) -> None:
-        """For envs that draw from the global generators. RLlib's seed + index would overlap."""
-        random.seed(seed := int(stream.generate_state(1)[0]))
-        np.random.seed(seed)
-        torch.default_generator.manual_seed(seed)
+    def _start(self, stream: np.random.SeedSequence, greedy: bool = False) -> Sampler:
+        self.count_envs()
+        return Sampler(self.env, self.module.agent, stream, greedy=greedy)
 
     def get_metrics(self) -> dict[str, Any]:
         return self.metrics.reduce()
 
     def get_spaces(self) -> dict[str, Any]:
-        if self._spaces is None:
-            single = self.env.single_observation_space, self.env.single_action_space
-            self._spaces = {
-                INPUT_ENV_SPACES: (self.env.observation_space, self.env.action_space),
-                INPUT_ENV_SINGLE_SPACES: single,
-                DEFAULT_MODULE_ID: single,
-            }
-        return self._spaces
+        single = self.spaces.observation_space, self.spaces.action_space
+        count = self.config.num_envs_per_env_runner
+        batched = tuple(batch_space(space, count) for space in single)
+        return {
+            INPUT_ENV_SPACES: batched,
+            INPUT_ENV_SINGLE_SPACES: single,
+            DEFAULT_MODULE_ID: single,
+        }
 
     def get_state(self, components: Any = None, *, not_components: Any = None, **_: Any) -> Any:
-        state: dict[str, Any] = {"evaluations": self._evaluations}
-        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
-            state[COMPONENT_RL_MODULE] = self.module.get_state()
-        return state
+        if is_selected(self, COMPONENT_RL_MODULE, components, not_components):
+            return {COMPONENT_RL_MODULE: self.module.get_state()}
+        return {}
 
     def set_state(self, state: dict[str, Any]) -> None:
         if COMPONENT_RL_MODULE in state:
@@ -166,25 +201,9 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
         return (), {"config": self.config}
 
     def assert_healthy(self) -> None:
-        assert self.env is not None
+        assert self.count_envs()
 
     def stop(self) -> None:
         if self.env is not None:
-            env, self.env, self._sampler = self.env, None, None
+            env, self.env, self._sampler, self._has_begun = self.env, None, None, False
             env.close()
-
-
-def _play_episodes(sampler: Sampler, count: int) -> tuple[list[float], list[int]]:
-    """Each env plays a fixed share, since the first episodes to end would be the shortest."""
-    envs = sampler.env.num_envs
-    owed = (count + np.arange(envs)) // envs
-    returns, lengths = [], []
-    while owed.any():
-        fragment, episodes = sampler.sample(_EVALUATION_CHUNK)
-        rows = np.nonzero((fragment.terminated | fragment.truncated).T)[1]
-        for row, total, length in zip(rows, episodes.returns, episodes.lengths, strict=True):
-            if owed[row]:
-                owed[row] -= 1
-                returns.append(total)
-                lengths.append(length)
-    return returns, lengths

@@ -5,17 +5,18 @@ restart loop, and wait half an hour for a learner whose peer has failed.
 """
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from hca_rllib.errors import UserError
+from hca_rllib.rllib.internals import runner_actors
 from hca_rllib.rllib.learner import Rows
-from hca_rllib.sampling.sampler import Episodes
+from hca_rllib.sampling.episodes import Episodes
 
 logger = logging.getLogger(__name__)
 
@@ -31,13 +32,12 @@ def plain_user_errors() -> Iterator[None]:
         raise
 
 
-def ray_only_if_needed(config: Any) -> AbstractContextManager[Any]:
-    """Keeps a run in one process from starting Ray.
-
-    RLlib puts configs and weights in the object store even where no remote runner will read them.
-    """
-    remote = config.num_env_runners or config.num_learners or config.evaluation_num_env_runners
-    return nullcontext() if remote or ray.is_initialized() else patch("ray.put")
+def is_lost_process(error: BaseException) -> bool:
+    # A learner that dies breaks the others' all-reduce, often before Ray has noticed its death.
+    broken_link = r"(?s)gloo/transport|NCCL.*(remote|abort)"
+    if isinstance(error, RayTaskError) and re.search(broken_link, str(error.cause)):
+        return True
+    return isinstance(error, RayActorError) or isinstance(error.__cause__, RayActorError)
 
 
 def split_rows(fragments: Sequence[Any], rows_each: int, learners: int) -> list[list[Rows]]:
@@ -64,7 +64,7 @@ def all_or_first_error(calls: list[ray.ObjectRef]) -> list[Any]:
     while pending:
         finished, pending = ray.wait(pending)
         ray.get(finished)
-    return ray.get(calls)
+    return ray.get(calls) if calls else []
 
 
 class RemoteSampling:
@@ -73,7 +73,7 @@ class RemoteSampling:
     def __init__(self, group: Any, steps: int, env_steps: int, weights: ray.ObjectRef) -> None:
         self.steps = steps
         self.error: Exception | None = None
-        self._manager = group._worker_manager
+        self._manager = runner_actors(group)
         self._runners = self._manager.actors()
         self._calls = {
             index: self._runners[index]

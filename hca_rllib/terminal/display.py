@@ -1,12 +1,11 @@
-"""Keeps the terminal for progress and warnings, and turns stop signals into a request."""
+"""Keeps the terminal for progress and warnings."""
 
 from __future__ import annotations
 
 import logging
 import os
-import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -27,9 +26,28 @@ class _Warnings(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__(logging.WARNING)
         self._console = console
+        self._said: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print(f"Warning: {record.getMessage()}", soft_wrap=True)
+        if (message := record.getMessage()) not in self._said:  # a sweep's trials repeat theirs
+            self._said.add(message)
+            self._console.print(f"Warning: {message}", soft_wrap=True)
+
+
+def plain_console(quiet: bool = False) -> Console:
+    """For a script or a notebook, whose own output stays where it is."""
+    return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
+
+
+@contextmanager
+def warnings_on(console: Console) -> Iterator[None]:
+    handler = _Warnings(console)
+    if not console.quiet:
+        logging.getLogger("hca_rllib").addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger("hca_rllib").removeHandler(handler)
 
 
 @contextmanager
@@ -42,15 +60,12 @@ def chatter_to(path: Path) -> Iterator[Console]:
     terminal = open(originals[1], "w", errors="replace", closefd=False)  # noqa: SIM115
     console = Console(file=terminal, markup=False, highlight=False, emoji=False)
     console.size = os.get_terminal_size(originals[1]) if terminal.isatty() else (120, 1000)
-    handler = _Warnings(console)
-    logging.getLogger("hca_rllib").addHandler(handler)
     for descriptor in originals:
         os.dup2(log_file, descriptor)
     try:
         yield console
     finally:
         _flush()
-        logging.getLogger("hca_rllib").removeHandler(handler)
         for descriptor, original in originals.items():
             os.dup2(original, descriptor)
             os.close(original)
@@ -67,43 +82,34 @@ def showing(
             return sweep_table(standings, rank_by, max_rows=max(console.height - 6, 3))
         return _bar(standings[0])
 
-    if not console.is_terminal:
+    if not (console.is_terminal or console.is_jupyter):
         return every(LINE_EVERY_S, lambda: console.print(view()))
     return Live(
         console=console,
         get_renderable=view,
         refresh_per_second=2,
         transient=True,
-        redirect_stdout=False,
+        redirect_stdout=console.file is sys.stdout,  # a script's prints then appear above the bar
         redirect_stderr=False,
     )
 
 
-@contextmanager
-def catching_signals() -> Iterator[Callable[[], int]]:
-    """Gives a function that returns the stop signal received, or 0. Ctrl-C again kills."""
-    received = [0]
-    numbers = (signal.SIGINT, signal.SIGTERM)
-
-    def note(number: int, frame: object) -> None:
-        received[0] = number
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    before = [signal.signal(number, note) for number in numbers]
-    try:
-        yield lambda: received[0]
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)
+def scores_of(row: Mapping[str, float], *names: str) -> list[str]:
+    shown = [name for name in names if name in row]
+    shown += [name for name in ("env_faults",) if name in row]
+    if "return" not in row and "reward_per_step" in row:
+        shown.insert(0, "reward_per_step")
+    return [f"{name} {row[name]:.4g}" for name in shown]
 
 
 def _bar(standing: Standing) -> Table:
     row, total = standing.row, standing.trial.config["steps"]
     steps = row.get("env_steps", 0)
     facts = [f"{steps:,}/{total:,}"]
-    if "return" in row:
-        facts.append(f"return {row['return']:.4g}")
-    if steps and row["seconds"]:
+    facts += scores_of(row, "return", "eval/return")
+    if stalled := standing.stalled_s:
+        facts.append(f"stalled: no batch for {stalled:.0f} s")
+    elif steps and row["seconds"]:
         speed = steps / row["seconds"]
         left = timedelta(seconds=round(max(total - steps, 0) / speed))
         facts += [f"{speed:,.0f} steps/s", f"{left} left"]

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,6 +9,8 @@ from ray._common.usage import usage_lib
 
 from hca_rllib.errors import UserError
 from hca_rllib.launching import embedded_ray, resources
+
+ANSWER = "import os, sys; os.write(int(sys.argv[1]), b'127.0.0.1:1')"
 
 
 def test_the_head_is_given_a_home_that_stops_its_metadata_requests(tmp_path, monkeypatch):
@@ -23,12 +27,25 @@ def test_the_head_is_given_a_home_that_stops_its_metadata_requests(tmp_path, mon
     look_up()
     assert asked == [1]
 
+    def start_head(command, env, **options):
+        with embedded_ray.environment(env):
+            look_up()
+        seen.update(env)
+        return real_popen([sys.executable, "-c", ANSWER, command[-1]], **options)
+
+    real_popen = subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", start_head)
     monkeypatch.setattr(ray, "is_initialized", lambda: False)
-    monkeypatch.setattr(ray, "init", lambda *_, **options: (look_up(), seen.update(options)))
+    monkeypatch.setattr(ray, "init", lambda address, **options: seen.update(options))
     monkeypatch.setattr(ray, "shutdown", lambda **_: None)
+    before = dict(os.environ)
     with embedded_ray.connected():
         assert Path.home() == tmp_path
-    assert asked == [1]
+    assert asked == [1] and os.environ == before
+    assert (seen["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"], seen["RAY_USAGE_STATS_ENABLED"]) == (
+        "0",
+        "0",
+    )
     assert seen["runtime_env"]["env_vars"]["HOME"] == str(tmp_path)
     assert os.listdir(tmp_path) == []
 

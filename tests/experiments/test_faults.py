@@ -8,9 +8,9 @@ import psutil
 import pytest
 
 from hca_rllib import load_policy
+from hca_rllib.experiments import recorder
 from hca_rllib.experiments.checkpoints import checkpoint_paths
 from hca_rllib.experiments.run_folder import PROGRESS_FILE, open_run
-from hca_rllib.launching import training
 
 ENDLESS = ("train", "my_envs:Coin-v0", "--credit", "gae", "--steps", "1e9", "--out", "run")
 OFTEN = ("--set", "checkpoint_every_s=0")
@@ -68,10 +68,10 @@ def test_a_full_disk_is_one_message_and_spoils_nothing(hca, check_curve, monkeyp
     saved = checkpoint_paths(checkpoints)
     (checkpoints / "step-000000002048.safetensors.partial").symlink_to("/dev/full")
     with monkeypatch.context() as patches:
-        patches.setattr(training, "set_aside_after", lambda *_: None)  # it would delete the link
+        patches.setattr(recorder, "set_aside_after", lambda *_: None)  # it would delete the link
         status, output = hca(*ENDLESS, *OFTEN, "--steps", 4096)
     assert status == 1 and "No space left on device. What was saved before is intact" in output
-    assert list(checkpoints.iterdir()) == saved
+    assert sorted(checkpoints.glob("step-*")) == saved
     assert_resumes(hca, check_curve)
 
 
@@ -95,7 +95,7 @@ def test_killed_actors_are_replaced_and_two_learners_resume_as_one(start, hca, f
 
     command.wait_for(lambda: row_count(folder) >= 2)
     kill("HCAEnvRunner")
-    kill("ray::_WrappedExecutable")
+    kill("ray::HCALearner")
     os.killpg(command.process.pid, signal.SIGINT)
     assert "lost a process" in command.finish(128 + signal.SIGINT)
     assert command.survivors() == []

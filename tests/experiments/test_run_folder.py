@@ -26,11 +26,11 @@ def save(run, steps, mean_return=None):
     return save_checkpoint(run.checkpoint_folder, tensors, steps, mean_return=mean_return)
 
 
-def test_the_best_and_the_latest_two_checkpoints_are_kept(run):
-    for steps, mean_return in enumerate([None, 1, 9, 2, 3, 4], start=1):
+def test_the_latest_two_checkpoints_are_kept(run):
+    for steps, mean_return in enumerate([None, 1, 9, 2, 4, 3], start=1):
         save(run, steps, mean_return)
-    assert [int(path.stem[5:]) for path in checkpoint_paths(run.checkpoint_folder)] == [3, 5, 6]
-    assert run.checkpoint("best").tensors["count"] == 3
+    assert [int(path.stem[5:]) for path in checkpoint_paths(run.checkpoint_folder)] == [5, 6]
+    assert run.checkpoint("best").tensors["count"] == 5
     assert run.checkpoint().tensors["count"] == 6
 
 

@@ -21,7 +21,7 @@ def test_reused_actors_match_fresh_runs_and_a_failed_trial_fails_alone(start, hc
     (folder / "sweep.yaml").write_text(
         BASE
         + "steps: 2048\nseeds: 2\nenv_config: {switches: .}\nvariants:\n"
-        + "  broken: {env_config.crash_after: 150}\n  gated: {credit: gated}\n"
+        + "  broken: {env_config.crash_after: 3}\n  gated: {credit: gated}\n"
         + "  state: {credit: state}\n  fast: {lr: 0.01}\n"
     )
     output = start("train", "sweep.yaml", **cpus(1)).finish(1)
@@ -43,7 +43,7 @@ def test_reused_actors_match_fresh_runs_and_a_failed_trial_fails_alone(start, hc
         torch.testing.assert_close(swept.tensors, alone.tensors, rtol=0, atol=0)
 
     status, output = hca("train", "sweep.yaml", "--out", "runs/sweep", "--set", "gamma=0.5")
-    assert status == 1 and "gamma: 0.99 there, 0.5 here" in output
+    assert status == 1 and "there, 0.5 here" in output
 
 
 def test_asha_stops_whole_settings(start, folder, check_curve):

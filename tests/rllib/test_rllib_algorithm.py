@@ -1,14 +1,19 @@
+import re
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import ray
 import torch
 from ray import tune
+from ray.tune.schedulers import PopulationBasedTraining
 from torch.testing import assert_close
 
-from hca_rllib import HCA
+from hca_rllib import HCA, load_policy, open_run
 from hca_rllib.errors import UserError
 from hca_rllib.sampling.loop import LocalTrainer
+from hca_rllib.tools.report.page import write_report
 
 
 class Counter(gym.Env):
@@ -129,28 +134,103 @@ def test_a_run_in_one_process_never_starts_ray(build, config, tmp_path):
     assert not ray.is_initialized()
 
 
-def test_tune_s_reused_actors_give_the_weights_of_fresh_ones(cluster, build, config, tmp_path):
-    space = config.copy().debugging(seed=tune.grid_search([1, 2]))
+def test_a_checkpoint_is_a_run_folder_with_no_pickle(build, config, tmp_path):
+    algo = trained(build(config))
+    algo.save_to_path(tmp_path / "saved")
+    early = algo.save_to_path(tmp_path / "early")
+    trained(algo).save_to_path(tmp_path / "saved")
+    algo.restore_from_path(early)
+    algo.save_to_path(f"file://{tmp_path}/saved")
+    assert not list(tmp_path.rglob("*.pkl"))
+    run = open_run(tmp_path / "saved")
+    assert [row["env_steps"] for row in run.progress()] == [64, 128]
+    assert (run.settings, run.checkpoint().env_steps) == (config.settings, 128)
+    assert_same(load_policy(run).agent.state_dict(), algo.get_module().agent.state_dict())
+
+
+def test_from_checkpoint_brings_back_objects_and_rllib_s_own_options(build, config):
+    config.environment(lambda: gym.make("CartPole-v1")).evaluation(evaluation_interval=1)
+    reopened = HCA.from_checkpoint(trained(build(config), 1).save_to_path())
+    assert "eval/return" in reopened.train()["hca"]
+    reopened.stop()
+
+
+def test_the_learner_trains_on_the_runner_s_episodes(build, config):
+    algo = build(config.environment(Counter, env_config={"pay": 1}).training(credit="gae"))
+    episodes = algo.env_runner.sample(num_episodes=6)
+    assert [one.get_return() for one in episodes] == [1, 2, 3, 4, 1, 2]
+    assert episodes[1].get_observations().tolist() == [0, 1, 1] and episodes[1].is_terminated
+    assert set(np.concatenate([one.get_actions() for one in episodes])) <= {-1, 0, 1}
+    episodes += algo.env_runner.sample(num_timesteps=20)
+    assert sum(map(len, episodes)) == 13 + 20
+    before = algo.get_tensors()["agent.actor.output.bias"]
+    (result,) = algo.learner_group.update(episodes=episodes)
+    assert result["default_policy"]["entropy"] == pytest.approx(np.log(3), abs=0.01)
+    assert not torch.equal(before, algo.get_tensors()["agent.actor.output.bias"])
+
+
+def test_a_recurrent_module_is_stateful_and_takes_a_time_axis(build, config):
+    assert not build(config).get_module().is_stateful()
+    module = build(config.training(recurrent=True)).get_module()
+    obs = torch.randn(3, 2, 4)
+    state = {key: np.stack([one] * 3) for key, one in module.get_initial_state().items()}
+    whole = module.forward_inference({"obs": obs, "state_in": state})
+    first = module.forward_inference({"obs": obs[:, 0]})
+    second = module.forward_inference({"obs": obs[:, 1], "state_in": first["state_out"]})
+    assert module.is_stateful() and whole["actions"].shape == (3, 2)
+    assert_same(whole["state_out"], second["state_out"])
+    assert_same(whole["action_dist_inputs"][:, 1], second["action_dist_inputs"])
+
+
+def fit(tmp_path, space, steps, **options):
     results = tune.Tuner(
         HCA,
-        param_space=space.training(credit=tune.grid_search(["return", "gae"])),
+        param_space=space,
         tune_config=tune.TuneConfig(
-            metric="env_runners/episode_return_mean",
-            mode="max",
+            **{"metric": "env_runners/episode_return_mean", "mode": "max"} | options,
             reuse_actors=True,
-            max_concurrent_trials=1,
+            max_concurrent_trials=2 if "scheduler" in options else 1,
         ),
         run_config=tune.RunConfig(
             storage_path=str(tmp_path),
-            stop={"timesteps_total": 128},
+            stop={"timesteps_total": steps},
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
             verbose=0,
         ),
     ).fit()
     assert not results.errors
+    return results
+
+
+def test_tune_s_reused_actors_give_the_weights_of_fresh_ones(cluster, build, config, tmp_path):
+    space = config.copy().debugging(seed=tune.grid_search([1, 2]))
+    results = fit(tmp_path, space.training(credit=tune.grid_search(["return", "gae"])), 128)
     assert len({result.metrics["pid"] for result in results}) < len(results) == 4
     for result in results:
         config.debugging(seed=result.config["seed"]).training(credit=result.config["credit"])
         reused = HCA.from_checkpoint(result.checkpoint.path)
         assert_same(reused.get_tensors(), trained(build(config)).get_tensors())
         reused.stop()
+        for saved in (result, result.checkpoint, result.path):
+            assert load_policy(saved).env_steps == 128
+
+    summary = write_report([str(tmp_path)], tmp_path / "report.html")
+    assert re.search(r"gae .*\(2 finished\)", summary) and "return  " in summary
+
+
+def test_pbt_copies_a_better_trial_and_trains_on_with_new_settings(cluster, config, tmp_path):
+    pbt = PopulationBasedTraining(
+        "training_iteration",
+        perturbation_interval=2,
+        hyperparam_mutations={"lr": [0.0]},
+        quantile_fraction=0.5,
+        synch=True,
+    )
+    # The higher rate moves the policy further, so that trial wins. The copy's rate is 0.
+    space = config.training(lr=tune.grid_search([1e-5, 0.1]), credit="gae")
+    results = fit(tmp_path, space, 3 * 64, scheduler=pbt, metric="hca/entropy", mode="min")
+    assert sorted(result.config["lr"] for result in results) == [0, 0.1]
+    copy, winner = sorted(results, key=lambda result: result.config["lr"])
+    winner_then = load_policy(next(Path(winner.path).glob("checkpoint_*0")))
+    assert (winner_then.env_steps, load_policy(copy).env_steps) == (128, 192)
+    assert_same(load_policy(copy).agent.actor.state_dict(), winner_then.agent.actor.state_dict())

@@ -81,7 +81,7 @@ def test_overlapped_fragments_carry_the_policy_that_acted(build, config):
     acted = build(config.env_runners(num_env_runners=0, overlap_sampling=False))
     acted.set_tensors(algo.get_tensors())
     algo.train()
-    ((reference, _),) = algo._sampling.results(algo.config)
+    ((reference, _),) = algo._workers._sampling.results(algo.config)
     fragment = ray.get(reference)
 
     def policy_of(algo):

@@ -1,26 +1,30 @@
 """Reads run folders, and sorts them into tasks and methods by their settings."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.naming import label
+from hca_rllib.experiment_files.schema import resolve_config
+from hca_rllib.experiment_files.sweeps import TASK_KEYS
 from hca_rllib.experiment_files.yaml_input import flattened
+from hca_rllib.experiments.lossless import as_text
 from hca_rllib.experiments.run_folder import SWEEP_FILE, Run, find_runs
 from hca_rllib.experiments.storage import is_uri
-from hca_rllib.settings import EnvSettings
+from hca_rllib.settings.run import OBSERVING
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
-_ENV_KEYS = {field.name for field in fields(EnvSettings)}
-_NO_PART_OF_A_METHOD = _ENV_KEYS | {"seed", "checkpoint_every_s"}
+_NO_PART_OF_A_METHOD = {*TASK_KEYS, *OBSERVING, "seed"}
+# A task's name gives these whenever they are set, since they change what a score means.
+_ALWAYS_NAMED = ("reward_delay", "reward_scale", "wrappers")
 
 
 @dataclass
@@ -53,19 +57,32 @@ class Seed:
         return self.status == "finished" and len(self.values) > 0
 
 
-def gather(locations: Sequence[str], metric: str) -> list[Seed]:
+def gather(locations: Sequence[str], metric: str) -> tuple[list[Seed], str]:
+    """Also gives the metric, which is the reward per step where no episode has ever ended."""
     seeds, logged = {}, set[str]()
     for location in locations:
         for run in find_runs(location):
             if run.path not in seeds:
                 seeds[run.path] = _read(run, location, metric, logged)
+    if metric == "return" and metric not in logged and "reward_per_step" in logged:
+        return gather(locations, "reward_per_step")
     if metric != "return" and logged and metric not in logged:
         names = ", ".join(sorted(logged - {"env_steps", "seconds"}))
         raise UserError(f"No run has logged {metric!r}. Choose --metric from: {names}.")
     found = list(seeds.values())
     _name_tasks(found)
     _name_methods(found)
-    return found
+    return found, metric
+
+
+def changed_envs(seeds: Sequence[Seed]) -> list[str]:
+    """A sentence for each task whose runs did not all play the same code."""
+    notes = []
+    for task, group in grouped(seeds, lambda seed: seed.task).items():
+        sources = {as_text(seed.run.env_source) for seed in group if seed.run.env_source}
+        if len(sources) > 1 or any(seed.run.env_changed_at for seed in group):
+            notes.append(f"The code of {task} was edited between or during these runs.")
+    return notes
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -78,7 +95,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     """The keys that do not have one value throughout."""
     keys = dict.fromkeys(key for one in settings for key in one)
-    return [key for key in keys if any(one.get(key) != settings[0].get(key) for one in settings)]
+    return [key for key in keys if len({as_text(one.get(key)) for one in settings}) > 1]
 
 
 def _read(run: Run, location: str, metric: str, logged: set[str]) -> Seed:
@@ -90,7 +107,7 @@ def _read(run: Run, location: str, metric: str, logged: set[str]) -> Seed:
     logged.update(*rows)
     table = [(row["env_steps"], row["seconds"], row[metric]) for row in rows if metric in row]
     steps, seconds, values = np.array(table, float).reshape(-1, 3).T
-    settings = asdict(run.settings) | run.config
+    settings = _defaults() | run.config
     return Seed(
         run=run,
         location=f"{location}: {run.name}" if is_uri(location) else os.path.relpath(run.path),
@@ -100,18 +117,27 @@ def _read(run: Run, location: str, metric: str, logged: set[str]) -> Seed:
         steps=steps,
         seconds=seconds,
         values=values,
-        env=_plain(asdict(run.env_settings)),
+        env=_plain({key: settings[key] for key in TASK_KEYS if key != "adapt_spaces"})
+        | {"env": str(settings["env"])},
         settings=_plain({k: v for k, v in settings.items() if k not in _NO_PART_OF_A_METHOD}),
     )
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return resolve_config({"env": "any"})
 
 
 def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted keys, and 2 for 2.0, so that equal settings have equal names."""
 
-    def number(text: str) -> float:
-        return int(value) if (value := float(text)).is_integer() and abs(value) < 1e15 else value
+    def whole(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [whole(item) for item in value]
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+        return int(value) if is_whole else value
 
-    return flattened(json.loads(json.dumps(settings), parse_float=number))
+    return {key: whole(value) for key, value in flattened(settings).items()}
 
 
 def _named(prefix: str, settings: Mapping[str, Any], keys: Iterable[str]) -> str:
@@ -122,7 +148,12 @@ def _name_tasks(seeds: Sequence[Seed]) -> None:
     for env, group in grouped(seeds, lambda seed: seed.env["env"]).items():
         keys = differing([seed.env for seed in group])
         for seed in group:
-            seed.task = _named(env, seed.env, keys)
+            own = [
+                key
+                for key, value in seed.env.items()
+                if key.partition(".")[0] in _ALWAYS_NAMED and value != _defaults().get(key)
+            ]
+            seed.task = _named(env, seed.env, dict.fromkeys([*keys, *own]))
 
 
 def _name_methods(seeds: Sequence[Seed]) -> None:

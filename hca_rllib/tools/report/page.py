@@ -14,7 +14,7 @@ from hca_rllib.analysis.plots.report import MOST_METHODS, choose_colours, draw_t
 from hca_rllib.experiment_files.naming import folder_name, label
 from hca_rllib.experiments.files import write_atomically
 from hca_rllib.tools.report.compare import Overall, Task, compare_tasks, count_statuses
-from hca_rllib.tools.report.gather import gather
+from hca_rllib.tools.report.gather import changed_envs, gather
 from hca_rllib.tools.report.tables import csv_files
 
 
@@ -27,7 +27,8 @@ def write_report(
     csv: bool = False,
 ) -> str:
     """Gives a summary for the terminal, which ends with the files that were written."""
-    seeds = gather(locations, metric)
+    seeds, metric = gather(locations, metric)
+    notes = changed_envs(seeds)
     tasks = compare_tasks(seeds, thresholds)
     overall = Overall(tasks)
     colours = {task.name: choose_colours(task, tasks) for task in tasks}
@@ -48,6 +49,7 @@ def write_report(
         locations=locations,
         written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         metric=metric,
+        notes=notes,
         seeds=seeds,
         tasks=tasks,
         overall=overall,
@@ -66,7 +68,7 @@ def write_report(
     files |= {out.with_name(f"{out.stem}-{name}"): data for name, data in beside.items()}
     for path, data in files.items():
         write_atomically(path, data)
-    return "\n".join([*_summary(tasks, metric), *(f"Wrote {path}" for path in files)])
+    return "\n".join([*_summary(tasks, metric), *notes, *(f"Wrote {path}" for path in files)])
 
 
 def _summary(tasks: Sequence[Task], metric: str) -> list[str]:
