@@ -35,16 +35,14 @@ def gather(experiment: Experiment, folder: Path, into: Path) -> None:
 
 def _users_files(folder: Path) -> list[Path]:
     # Ray's own walk, so that .gitignore and .rayignore mean what they mean to `ray job submit`.
-    from ray._private.runtime_env.packaging import _dir_travel
+    from hca_rllib.rllib.internals import walk_as_ray_uploads
 
     def stays_behind(path: Path) -> bool:
         if path == folder:
             return False
         return any(map(path.match, _SKIPPED)) or any((path / name).exists() for name in _MARKERS)
 
-    found: list[Path] = []
-    _dir_travel(folder, [stays_behind], found.append, include_gitignore=True)
-    paths = [path for path in found if path.is_file()]
+    paths = [path for path in walk_as_ray_uploads(folder, stays_behind) if path.is_file()]
     sizes: Counter[str] = Counter()
     for path in paths:
         sizes[path.relative_to(folder).parts[0]] += path.stat().st_size

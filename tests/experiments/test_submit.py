@@ -101,13 +101,18 @@ def test_a_run_over_two_nodes_outlives_one_and_saves_when_stopped(
     def saved_steps():
         return max((int(p.stem[5:]) for p in folder.glob("bucket/checkpoints/step-*")), default=0)
 
-    wait_for(saved_steps)
+    def trained_past(steps):
+        status = folder / "bucket/status.json"
+        assert not status.exists() or '"failed"' not in status.read_text()
+        return saved_steps() > steps
+
+    wait_for(lambda: trained_past(0))
     first_row = open_run(folder / "bucket").progress()[:1]
     kept, lost = cluster.replace_worker_node()
     assert len(kept) == len(lost) == 2
-    assert [str(kept + lost).count(kind) for kind in ("Trial", "Runner")] == [1, 1]
+    assert "HCA" in kept and str(kept + lost).count("Runner") == 1
     lost_at = saved_steps()
-    wait_for(lambda: saved_steps() > lost_at + 10_000)
+    wait_for(lambda: trained_past(lost_at + 10_000))
     stop = shlex.split(re.search("ray job stop .*", output)[0])
     subprocess.run([Path(sys.executable).with_name("ray"), *stop[1:]], check=True)
     run = open_run(uri)

@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temp:
                 node: [actor.class_name for actor in alive if actor.node_id == node.node_id]
                 for node in workers
             }
-            workers.sort(key=lambda node: "Trial" not in str(actors[node]))
+            workers.sort(key=lambda node: "HCA" not in actors[node])
             had = [actors[node] for node in workers]
             cluster.remove_node(workers.pop(), allow_graceful=False)
             workers.append(add_node(num_cpus=2))
