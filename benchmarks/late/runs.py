@@ -1,0 +1,110 @@
+"""Training runs with the settings that `hca train` gives them, kept on disk."""
+
+import json
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from benchmarks.late.suite import ppo_candidates
+from hca_rllib.experiment_files.experiment import load_experiment
+from hca_rllib.experiment_files.naming import label
+from hca_rllib.experiments.run_folder import settings_of
+from hca_rllib.sampling.envs import make_env
+from hca_rllib.sampling.loop import LocalTrainer
+from hca_rllib.settings import EnvSettings, Settings
+
+BINS = 40
+FINAL_BINS = 4
+TUNING_SEEDS = 100, 101
+
+
+def train(task, changes, seed, steps):
+    """Mean returns and episode counts in `BINS` equal parts of the steps, and the CPU time."""
+    config = load_experiment(task.env).trials[0].config
+    if "train_batch_size_per_learner" in changes:
+        config = config | {"rollout_fragment_length": "auto"}
+    settings = Settings(**settings_of(Settings, config | changes))
+    env = EnvSettings(env=task.env, reward_delay=task.delay)
+    totals, episodes, acting, clocks = np.zeros(BINS), np.zeros(BINS), [], []
+    with closing(LocalTrainer(env, settings, seed, config["num_envs_per_env_runner"])) as trainer:
+        if stage := trainer.updater.redistributor:
+            stage.register_forward_pre_hook(lambda *_: clocks.append(-time.process_time()))
+            stage.register_forward_hook(lambda *_: clocks.append(time.process_time()))
+        started = time.process_time()
+        while trainer.env_steps < steps:
+            ended, scalars = trainer.step()
+            part = min((trainer.env_steps - 1) * BINS // steps, BINS - 1)
+            totals[part] += sum(ended.returns)
+            episodes[part] += len(ended.returns)
+            acting.append(scalars.get("redistribution_on", 0))
+        seconds = time.process_time() - started
+    return {
+        "totals": totals.tolist(),
+        "episodes": episodes.tolist(),
+        "acting": float(np.mean(acting)),
+        "seconds": seconds,
+        "stage_seconds": sum(clocks),
+    }
+
+
+def final_score(run):
+    """The mean return in the last tenth of the steps."""
+    return sum(run["totals"][-FINAL_BINS:]) / sum(run["episodes"][-FINAL_BINS:])
+
+
+def curve(run):
+    """[BINS] mean returns. A part in which no episode ended repeats the one before it."""
+    totals, episodes = np.array(run["totals"]), np.array(run["episodes"])
+    known = np.flatnonzero(episodes)
+    latest = known[(known.searchsorted(np.arange(BINS), "right") - 1).clip(0)]
+    return totals[latest] / episodes[latest]
+
+
+@cache
+def random_score(env_id, steps=30_000):
+    with closing(make_env(EnvSettings(env=env_id))) as env:
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        total, episodes, ended = 0.0, 0, False
+        while steps > 0 or not ended:
+            _, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            total, steps = total + float(reward), steps - 1
+            if ended := terminated or truncated:
+                episodes += 1
+                env.reset()
+    return total / episodes
+
+
+@dataclass(frozen=True)
+class Store:
+    """Several processes may fill one store: each takes the runs that no other has."""
+
+    folder: Path
+
+    def runs(self, task, changes, seeds, steps=None):
+        steps = steps or task.steps
+        folder = self.folder / task.name / (label(changes) or "default")
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = {seed: folder / f"{seed}-{steps}.json" for seed in seeds}
+        for timeout in (0, -1):
+            for seed, path in paths.items():
+                try:
+                    with FileLock(path.with_suffix(".lock"), timeout):
+                        if not path.exists():
+                            path.write_text(json.dumps(train(task, changes, seed, steps)))
+                except TimeoutError:
+                    continue
+        return [json.loads(path.read_text()) for path in paths.values()]
+
+    def tuned_ppo(self, task):
+        """Every candidate gets a third of the budget, and the best three all of it on another seed."""
+        ranked = ppo_candidates()
+        for kept, seed, steps in zip((None, 3), TUNING_SEEDS, (task.steps // 3, None), strict=True):
+            scores = [final_score(self.runs(task, c, [seed], steps)[0]) for c in ranked[:kept]]
+            ranked = [ranked[index] for index in np.argsort(scores)[::-1]]
+        return ranked[0]
