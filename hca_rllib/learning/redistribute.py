@@ -19,7 +19,7 @@ def make_redistributor(agent: Agent, force: bool) -> Redistributor:
 
 def redistributor_inputs(
     agent: Agent, fragment: Fragment, batch: Trajectories
-) -> tuple[Trajectories, list[tuple[Tensor, Tensor]], Tensor | None]:
+) -> tuple[Trajectories, list[tuple[Tensor, Tensor]], Tensor]:
     """Raw observations, because an encoder's features would go stale in the replay."""
     memory = slice(batch.features.shape[-1] - agent.state_size, None)
     features = [batch.features[..., memory], batch.next_features[..., memory]]
@@ -27,9 +27,8 @@ def redistributor_inputs(
         vectors = _transitions(fragment, "vector")
         features = [torch.cat(pair, -1) for pair in zip(vectors, features, strict=True)]
     pictures = [_transitions(fragment, f"image{i}") for i in range(len(agent.spec.image_shapes))]
-    applied = batch.actions.clamp(-1, 1) if agent.spec.action_kind == "box" else None
     observed = replace(batch, features=features[0], next_features=features[1])
-    return observed, pictures, applied
+    return observed, pictures, agent.applied(batch.actions)
 
 
 def _transitions(fragment: Fragment, key: str) -> tuple[Tensor, Tensor]:

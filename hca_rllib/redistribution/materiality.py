@@ -11,7 +11,6 @@ from hca_rllib.redistribution.schedule import Schedule
 from hca_rllib.redistribution.steps import Steps, closes_stretch
 
 _NEAR = 4  # steps
-_LEAST_UNEXPLAINED = 0.05
 _LEAST_LATE_SIZE = 0.1  # of all that steps earn
 _LEAST_LATE_VARIANCE = 0.25  # of what is explained on time, in rewards or in returns
 _RANDOM_FEATURES = 96
@@ -19,9 +18,11 @@ _RIDGE = 10.0
 _STEPS_FITTED = 8192
 
 
-def is_explained(rewards: Tensor, residuals: Tensor) -> bool:
-    variation = rewards.var(correction=0) + 1e-4 * rewards.square().mean()
-    return bool(residuals.square().mean() <= _LEAST_UNEXPLAINED * variation)
+def unexplained_share(rewards: Tensor, residuals: Tensor, ended: Tensor) -> float:
+    """Of the rewards' variance. That last rewards are larger than others is no part of it."""
+    kinds = [rewards[kind] for kind in (ended, ~ended)]
+    variation = sum((kind - kind.mean()).square().sum() for kind in kinds)
+    return float(residuals.square().sum() / (variation + 1e-4 * rewards.square().sum() + 1e-30))
 
 
 def nonlinear_part(features: Tensor, residuals: Tensor, among: Tensor) -> Tensor:

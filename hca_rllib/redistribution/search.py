@@ -21,6 +21,7 @@ from hca_rllib.redistribution.regression import (
 from hca_rllib.redistribution.schedule import ANY_PAYMENT, Schedule
 from hca_rllib.redistribution.steps import Steps
 
+LEAST_UNEXPLAINED = 0.05
 _STEPS_AT_ONCE = 8192
 _NUMBERS_SEARCHED = 2**24
 _REFINEMENTS = 3
@@ -58,19 +59,14 @@ class ScheduleSearch:
         self._posted: dict[Schedule, tuple[Ledger, Sums]] = {}
         self._tried: dict[Schedule, Candidate] = {}
 
-    def has_late_rewards(self) -> bool:
-        """False if what happens in a step explains nearly all of its reward."""
-        rewards, residuals = self._steps.rewards, self._residuals
-        return not (
-            materiality.is_explained(rewards, residuals)
-            or materiality.is_explained(rewards, residuals - self._nonlinear)
-        )
-
-    def is_mostly_on_time(self) -> bool:
-        return bool(
-            (self._residuals - self._nonlinear).square().mean()
-            <= self._steps.rewards.square().mean() / 2
-        )
+    @cached_property
+    def unexplained(self) -> float:
+        """The share of the rewards' variance that a step's own features leave unexplained."""
+        rewards, ended = self._steps.rewards, self._steps.ended
+        share = materiality.unexplained_share(rewards, self._residuals, ended)
+        if share < LEAST_UNEXPLAINED:
+            return share
+        return materiality.unexplained_share(rewards, self._residuals - self._nonlinear, ended)
 
     @cached_property
     def _on_time(self) -> Tensor:
@@ -94,9 +90,8 @@ class ScheduleSearch:
         if current is not None:
             self._try(current)
         ordinary = ~steps.ended
-        if ordinary.any() and not materiality.is_explained(
-            steps.rewards[ordinary], self._residuals[ordinary]
-        ):
+        columns = steps.rewards[ordinary], self._residuals[ordinary], steps.ended[ordinary]
+        if columns[0].any() and materiality.unexplained_share(*columns) > LEAST_UNEXPLAINED:
             if period := delays.propose_period(self._residuals, steps):
                 self._try(Schedule(period=period))
             if (steps.rewards == 0).float().mean() > 0.5:

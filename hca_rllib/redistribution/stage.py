@@ -14,7 +14,7 @@ from hca_rllib.redistribution.features import Projection
 from hca_rllib.redistribution.model import Prediction, Reading, RewardModel
 from hca_rllib.redistribution.pictures import PictureReader
 from hca_rllib.redistribution.replay import Replay
-from hca_rllib.redistribution.search import ScheduleSearch, most_steps_searched
+from hca_rllib.redistribution.search import LEAST_UNEXPLAINED, ScheduleSearch, most_steps_searched
 from hca_rllib.redistribution.steps import Steps
 
 ASLEEP, ON_TRIAL, ACTING = range(3)
@@ -22,6 +22,7 @@ ASLEEP, ON_TRIAL, ACTING = range(3)
 _FIRST_SEARCH = 2000  # steps. Later searches come each time the experience has doubled.
 _LONGEST_SLEEP = 2**20
 _NUMBERS_KEPT_ASLEEP = 2**21
+_MOSTLY_ON_TIME = 0.5  # with less unexplained than this, searches come half as often
 _LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
@@ -232,11 +233,11 @@ class Redistributor(nn.Module):
             best = search.run(model.schedule, amounts[..., 1])
             if best.ledger.schedule != model.schedule and best.gain > 0:
                 model.adopt(best)
-        elif self.force or search.has_late_rewards():
+        elif self.force or search.unexplained > LEAST_UNEXPLAINED:
             self._consider(search)
         else:
             self.mode.fill_(ASLEEP)
-        if int(self.mode) == ASLEEP and search.is_mostly_on_time():
+        if int(self.mode) == ASLEEP and search.unexplained < _MOSTLY_ON_TIME:
             wait = 3 * seen
         self.next_search.fill_(seen + min(wait, _LONGEST_SLEEP))
         needed = max(

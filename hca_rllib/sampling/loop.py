@@ -8,7 +8,6 @@ from hca_rllib.networks.agent import Agent
 from hca_rllib.sampling.envs import make_vector_env
 from hca_rllib.sampling.planner import FragmentPlanner
 from hca_rllib.sampling.sampler import Episodes, Sampler
-from hca_rllib.sampling.spaces import Spaces
 from hca_rllib.settings import DEFAULT_ENVS, EnvSettings, Settings
 
 
@@ -23,12 +22,11 @@ class LocalTrainer:
         num_envs: int = DEFAULT_ENVS,
         device: torch.device | str = "cpu",
     ) -> None:
-        vector_env = make_vector_env(env, num_envs)
-        spaces = Spaces(vector_env.single_observation_space, vector_env.single_action_space)
-        self.agent = Agent(spaces.spec, settings, seed).to(device)
+        envs = make_vector_env(env, num_envs, seed=seed, networks=settings)
+        self.agent = Agent(envs.spaces.spec, settings, seed).to(device)
         self.updater = Updater(self.agent, settings, seed)
-        self.sampler = Sampler(vector_env, self.agent, np.random.SeedSequence(seed), env.name)
-        self.planner = FragmentPlanner(settings, num_envs)
+        self.sampler = Sampler(envs, self.agent, np.random.SeedSequence(seed), env.name)
+        self.planner = FragmentPlanner(settings, envs.num_envs)
         self.env_steps = 0
 
     def step(self) -> tuple[Episodes, dict[str, float]]:

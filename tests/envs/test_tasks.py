@@ -58,6 +58,23 @@ def best_actions(task):
     return totals.argmax(1), starts @ values[: len(starts)]
 
 
+def test_ads_pays_its_optimum_to_the_best_policy_and_only_within_its_delays():
+    def bid_where_worth_it(observations):
+        return 2 * (5 * observations[:, :4] @ [0.02, 0.05, 0.2, 0.35] > observations[:, 4])
+
+    rewards, _, _, successes = play(ADS, {}, bid_where_worth_it)
+    optimum = hca_envs.make_task(ADS).optimal_return
+    assert optimum == pytest.approx(42 * (0 + 0.05**2 / 2 / 0.6 + 0.5 + 1.25))
+    assert rewards.sum(1).mean() == pytest.approx(optimum, abs=2)
+    assert successes.all()
+
+    def bid_once(observations):
+        return 2 * (observations[:, 5] == 0)
+
+    rewards = play(ADS, {"organic": 0, "shortest_delay": 3, "longest_delay": 5}, bid_once)[0]
+    assert np.flatnonzero(rewards.any(0)).tolist() == [0, 3, 4, 5]
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("task_id", hca_envs.TASKS)
 def test_passes_the_env_checker_and_describes_itself(task_id):
