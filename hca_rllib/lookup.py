@@ -28,7 +28,7 @@ def import_named(reference: str, role: str) -> Any:
         if module == "__main__":
             raise was_object from error
         raise UserError(
-            f"Cannot load the {role} {reference!r}: {error}. "
+            f"Cannot load the {role} {reference.rstrip(':')!r}: {error}. "
             "Write it as module:Name, with the module installed or in the current folder."
         ) from error
     finally:

@@ -119,7 +119,7 @@ class Policy:
         try:
             packed, is_batch = self._pack(observation, mask)
         except BadOutput as problem:
-            raise UserError(f"The policy got {problem.what}.") from None
+            raise UserError(f"The policy got {problem.what}.{problem.due}") from None
         count = len(next(iter(packed.values())))
         if self.state is not None and len(self.state) != count:
             raise UserError(

@@ -16,6 +16,8 @@ __all__ = ["Agent", "AgentSpec", "Critic", "Observations"]
 # Keys: "vector" (float32), "image0", "image1", ... (bytes or float32) and "mask" (bool).
 Observations = dict[str, Tensor]
 
+_LARGEST_TARGET = 50.0  # in standard deviations
+
 
 class Critic(nn.Module):
     """Learns values in standard units, so that the rewards' scale never reaches the optimiser."""
@@ -35,6 +37,8 @@ class Critic(nn.Module):
     def standardize(self, targets: Tensor) -> Tensor:
         """Adapts the units to `targets` and keeps every value as it was (PopArt)."""
         centre, scale = self.returns.centre.clone(), self.returns.scale.clone()
+        # One absurd reward would otherwise set the units, and drown the rest for many batches.
+        targets = self.returns.without_outliers(targets, _LARGEST_TARGET)
         self.returns.update(targets)
         output = self.standard_value.output
         output.weight.mul_(scale / self.returns.scale)

@@ -7,7 +7,7 @@ from hca_rllib.networks.spec import CLIP
 from hca_rllib.optimization.all_reduce import sum_over_learners
 
 _TAIL = 0.15  # the share of a batch, at each end, that lies outside its typical range
-_OUTLIER_RANGES, _OUTLIER_DEVIATIONS = 10.0, 20.0
+_OUTLIER_REACH = 20.0
 _STALE_RATIO, _STALE_BATCHES = 30.0, 10
 _RANGE_SAMPLES = 256
 
@@ -56,6 +56,14 @@ class Moments(nn.Module):
     def update(self, samples: Tensor) -> None:
         self._add(*batch_moments(samples.reshape(-1, *self.mean.shape)))
 
+    def without_outliers(self, samples: Tensor, deviations: float) -> Tensor:
+        """Pulls in what lies so many `deviations` from both the past and the bulk of its batch."""
+        low, high = typical_range(samples.reshape(-1, *self.mean.shape))
+        reach = deviations * ((high - low) / 2 + self.variance.sqrt().to(low.dtype))
+        reach = torch.where(reach > 0, reach, torch.inf)  # a constant has no scale to judge by
+        centre = torch.where(self.count > 0, self.mean.to(low.dtype), low)
+        return samples.clamp(low.minimum(centre) - reach, high.maximum(centre) + reach)
+
     def _add(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
         self.count.mul_(self.memory).add_(count)
         share, gap = count / self.count, mean - self.mean
@@ -87,8 +95,7 @@ class ObservationNormalizer(Moments):
     @torch.no_grad()
     def update(self, samples: Tensor) -> None:
         samples = samples.reshape(-1, len(self.mean))
-        low, high = self._fences(samples)
-        inside = samples.clamp(low, high)
+        inside = self.without_outliers(samples, _OUTLIER_REACH)
         count, mean, variance = batch_moments(inside)
         self._restart_where_stale(mean, variance)
         self._add(count, mean, variance)
@@ -98,14 +105,6 @@ class ObservationNormalizer(Moments):
         self.is_flag &= others == 0
         self.centre.masked_fill_(self.is_flag, 0)
         self.scale.masked_fill_(self.is_flag, 1)
-
-    def _fences(self, samples: Tensor) -> tuple[Tensor, Tensor]:
-        """An outlier lies far from both the past and the bulk of its own batch."""
-        low, high = typical_range(samples)
-        reach = _OUTLIER_RANGES * (high - low) + _OUTLIER_DEVIATIONS * self.variance.sqrt().float()
-        reach = torch.where(reach > 0, reach, torch.inf)  # a constant has no scale to judge by
-        centre = torch.where(self.count > 0, self.mean.float(), low)
-        return low.minimum(centre) - reach, high.maximum(centre) + reach
 
     def _restart_where_stale(self, mean: Tensor, variance: Tensor) -> None:
         """After a jump in level or units, the past's spread would hide the signal for good."""

@@ -229,7 +229,7 @@ class Copies(EnvGroup):
         try:
             self.spaces.check(self.obs, needs_action=not ending)
         except BadOutput as problem:
-            row = problem.row or 0
+            row = problem.row
             raise self._refusal(problem, row, self._clock - self.copies[row].start) from None
 
 

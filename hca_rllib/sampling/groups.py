@@ -74,7 +74,7 @@ class EnvGroup(ABC):
     def _refusal(self, problem: BadOutput, row: int, age: int) -> UserError:
         return UserError(
             f"{self.name} gave {problem.what} at step {age} of an episode, in copy "
-            f"{self.rows[row]} of the env. Nothing from this batch was trained on."
+            f"{self.rows[row]} of the env.{problem.due} Nothing from this batch was trained on."
         )
 
     def _final(self, row: int) -> Packed:
@@ -113,7 +113,7 @@ def read_scalar(value: Any, name: str) -> float:
     array = as_array(value)
     if array.size != 1 or array.dtype.kind not in "biuf":
         shape = f" of shape {array.shape}" if array.ndim else ""
-        raise BadOutput(f"the {name} {reprlib.repr(value)}{shape}, where one number was due,")
+        raise BadOutput(f"the {name} {reprlib.repr(value)}{shape}", "One number was due.")
     return float(array.item())
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import gymnasium as gym
 from gymnasium.envs import registration
@@ -26,6 +27,7 @@ _FAMILIES = {
     "popgym-": ("popgym", "popgym"),
     "bsuite/": ("shimmy.bsuite_compatibility", "bsuite shimmy==2.0.1"),
 }
+_INDICES = "worker_index", "vector_index"
 _CONFIG_ENDINGS = "config", "cfg", "conf", "context", "ctx"
 
 
@@ -160,9 +162,7 @@ class EnvMaker:
         """`config` as keywords, or as one context for a constructor that is written for RLlib."""
         parameters = inspect.signature(creator).parameters
         indices = self._indices | {"vector_index": index}
-        asked = {
-            name: indices[name] for name in ("worker_index", "vector_index") if name in parameters
-        }
+        asked = {name: indices[name] for name in _INDICES if name in parameters}
         name = _context_parameter(creator, config, registered)
         if name is None:
             return asked | config
@@ -192,7 +192,7 @@ class EnvMaker:
             raise
         except gym.error.UnregisteredEnv as error:
             raise UserError(
-                f"Cannot make the env {self.name}: {str(error).rstrip('. ')}. `hca list` shows the "
+                f"Cannot make the env {self.name}: {str(error).rstrip('.? ')}. `hca list` shows the "
                 "built-in tasks. Name your own as module:Id or module:Class, without .py, such as "
                 "my_envs:Shop-v0."
             ) from error
@@ -212,7 +212,9 @@ def _context_parameter(
 ) -> str | None:
     """The parameter that takes all of `env_config`, if the constructor has one."""
     first, *others = [*inspect.signature(creator).parameters.values()] or [None]
-    if first is None or first.kind != first.POSITIONAL_OR_KEYWORD or first.name in config:
+    if first is None or first.kind != first.POSITIONAL_OR_KEYWORD:
+        return None
+    if first.name in (*config, *_INDICES, "num_envs"):
         return None
     if any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in others):
         return None
@@ -273,7 +275,30 @@ def _copy_containers(value: Any) -> Any:
     return [_copy_containers(item) for item in value] if type(value) is list else value
 
 
+class _Borrowed:
+    """A user's vector env, which may hold processes. It has one user at a time, and stays open."""
+
+    _in_use: ClassVar[WeakSet["_Borrowed"]] = WeakSet()
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        if any(other.env is env for other in self._in_use):
+            raise UserError(
+                f"This {type(env).__name__} instance is already being played. Pass a function that "
+                "makes it instead, such as `lambda num_envs: ...`."
+            )
+        self._in_use.add(self)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def close(self) -> None:
+        self._in_use.discard(self)
+
+
 def _copy_instance(env: Any) -> Any:
+    if is_vector_env(env):
+        return _Borrowed(env)
     memo: dict[int, Any] = {}
     try:
         core = getattr(env, "unwrapped", env)

@@ -22,11 +22,11 @@ Packed = dict[str, np.ndarray]
 
 
 class BadOutput(UserError):
-    """Something that an env gave and should not have. `what` completes "The env gave ..."."""
+    """Something that an env gave and should not have, and a sentence on what was due."""
 
-    def __init__(self, what: str, row: int | None = None) -> None:
-        super().__init__(f"The env gave {what}.")
-        self.what, self.row = what, row
+    def __init__(self, what: str, due: str = "", row: int = 0) -> None:
+        self.what, self.due, self.row = what, due and f" {due}", row
+        super().__init__(f"The env gave {what}.{self.due}")
 
 
 class Leaf:
@@ -74,12 +74,12 @@ class Leaf:
             for key in self.path:
                 values = values[key]
         except (KeyError, IndexError, TypeError) as error:
-            raise BadOutput(f"{reprlib.repr(obs)}, which has no {self.name}") from error
+            raise BadOutput(reprlib.repr(obs), f"It has no {self.name}.") from error
         array = as_array(values)
         if array.dtype.kind not in "biuf":
             raise BadOutput(
-                f"{reprlib.repr(values)} as its {self.name}, where numbers of shape "
-                f"{self.space.shape} were due"
+                f"{reprlib.repr(values)} as its {self.name}",
+                f"Numbers of shape {self.space.shape} were due.",
             )
         return array
 
@@ -89,8 +89,8 @@ class Leaf:
         due = (count, *self.space.shape) if is_batch else self.space.shape
         if values.shape != due and values.squeeze().shape != tuple(n for n in due if n != 1):
             raise BadOutput(
-                f"an {self.name} of shape {values.shape}, which does not fit the observation "
-                f"space: shape {due} was due"
+                f"an {self.name} of shape {values.shape}",
+                f"That does not fit the observation space, whose shape is {due}.",
             )
         if self.is_image:
             if target.itemsize == 1 and values.dtype != target.dtype:
@@ -113,8 +113,8 @@ class Leaf:
             changed = values.astype(dtype) != values
         if changed.any():
             raise BadOutput(
-                f"{values[changed].flat[0]:.4g} in its {self.name}, where the space's {dtype} "
-                "values were due. Declare the dtype that the env really gives"
+                f"{values[changed].flat[0]:.4g} in its {self.name}",
+                f"The space says {dtype}: declare the dtype that the env really gives.",
             )
 
     def unpack(self, packed: Packed) -> np.ndarray:
@@ -216,8 +216,8 @@ class Spaces:
         flat = _flat_mask(mask)
         if flat.size != target.size or flat.dtype.kind not in "biuf":
             raise BadOutput(
-                f"the action mask {reprlib.repr(mask)}, where a flag for each of "
-                f"{self.mask_size} options was due"
+                f"the action mask {reprlib.repr(mask)}",
+                f"A flag for each of {self.mask_size} options was due.",
             )
         target[:] = flat.reshape(target.shape) != 0
 
@@ -253,12 +253,12 @@ class Spaces:
                 row, column = np.argwhere(~np.isfinite(part.reshape(len(part), -1)))[0]
                 leaves = (leaf for leaf in self._inputs if leaf.key == key)
                 leaf = next(leaf for leaf in leaves if leaf.is_image or column < leaf.columns.stop)
-                raise BadOutput(f"a NaN or infinite {leaf.name}", int(row))
+                raise BadOutput(f"a NaN or infinite {leaf.name}", row=int(row))
         if "mask" in packed:
             starts = np.cumsum((0, *self.actions.choice_sizes[:-1]))
             blocked = ~np.logical_or.reduceat(packed["mask"], starts, axis=1).all(1) & needs_action
             if blocked.any():
-                raise BadOutput("an action_mask that allows no action", int(blocked.argmax()))
+                raise BadOutput("an action_mask that allows no action", row=int(blocked.argmax()))
 
     def unpack_actions(self, actions: np.ndarray) -> Any:
         """The policy's batched samples as a vector env's actions."""

@@ -84,7 +84,7 @@ class VectorGroup(EnvGroup):
                 self._observe(*self.env.reset(seed=seed + self.rows.start))
             self.spaces.check(self.obs)
         except BadOutput as problem:
-            raise self._refusal(problem, problem.row or 0, 0) from None
+            raise self._refusal(problem, problem.row, 0) from None
 
     def send(self, actions: np.ndarray) -> None:
         self._actions = self.spaces.actions.batch(actions)
@@ -100,7 +100,7 @@ class VectorGroup(EnvGroup):
         try:
             return self._read(*result)
         except BadOutput as problem:
-            row = problem.row or 0
+            row = problem.row
             raise self._refusal(problem, row, int(self._ages[row])) from None
 
     def close(self) -> None:
@@ -111,7 +111,7 @@ class VectorGroup(EnvGroup):
     ) -> tuple[np.ndarray, list[Ending]]:
         rewards = self._column(rewards, "rewards").astype(np.float64) * self._scale
         if not (finite := np.isfinite(rewards)).all():
-            raise BadOutput("a NaN or infinite reward", int(finite.argmin()))
+            raise BadOutput("a NaN or infinite reward", row=int(finite.argmin()))
         terminated = self._column(terminated, "terminations").astype(bool, copy=False)
         truncated = self._column(truncated, "truncations").astype(bool, copy=False)
         ended = stops = terminated | truncated
@@ -144,9 +144,9 @@ class VectorGroup(EnvGroup):
     def _reset_steps(self, rewards: np.ndarray, ended: np.ndarray) -> list[Ending]:
         if (odd := self._resetting & (ended | (rewards != 0))).any():
             raise BadOutput(
-                "a reward or an end in the step after an end, which next-step autoreset spends on "
-                "the reset. If it resets at once, set metadata['autoreset_mode'] to "
-                "AutoresetMode.SAME_STEP. That was",
+                "a reward or an end right after an end",
+                "Next-step autoreset spends that step on the reset. If the env resets at once, "
+                "set its metadata['autoreset_mode'] to AutoresetMode.SAME_STEP.",
                 int(odd.argmax()),
             )
         rows = self._resetting.nonzero()[0].tolist()
@@ -163,14 +163,15 @@ class VectorGroup(EnvGroup):
                 self.spaces.write(source, given)
         elif self._mode == AutoresetMode.SAME_STEP and truncated.any():
             raise BadOutput(
-                "no info['final_obs'] for a truncated episode, whose value is read from it,",
+                "no info['final_obs'] for a truncated episode",
+                "Its value is read from its last observation.",
                 int(truncated.argmax()),
             )
         finals = {key: part[rows] for key, part in source.items()}
         try:
             self.spaces.check(finals, needs_action=False)
         except BadOutput as problem:
-            raise BadOutput(problem.what, int(rows[problem.row or 0])) from None
+            raise BadOutput(problem.what, row=int(rows[problem.row])) from None
         return finals
 
     def _observe(self, obs: Any, info: Any, rows: Any = slice(None)) -> None:
@@ -188,9 +189,7 @@ class VectorGroup(EnvGroup):
     def _column(self, values: Any, name: str) -> np.ndarray:
         array, due = as_array(values), (len(self.rows),)
         if array.size != due[0] or array.dtype.kind not in "biuf":
-            raise BadOutput(
-                f"{name} of shape {array.shape}, where numbers of shape {due} were due,"
-            )
+            raise BadOutput(f"{name} of shape {array.shape}", f"Numbers of shape {due} were due.")
         return array.reshape(due)
 
     def _replace(self, error: Exception) -> list[Ending]:

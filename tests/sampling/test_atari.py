@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from hca_rllib.errors import UserError
-from hca_rllib.sampling.envs import make_env, make_vector_env
+from hca_rllib.sampling.envs import make_env, make_vector_env, probe_env
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.settings import EnvSettings, Settings
 
@@ -61,7 +61,11 @@ def test_the_single_game_shows_what_training_saw():
 
 @pytest.mark.parametrize(
     ("env", "config", "message"),
-    [("ALE/Pongg-v5", {}, "Did you mean"), ("ALE/Pong-v5", {"frame_skip": 2}, "frameskip")],
+    [
+        ("ALE/Pongg-v5", {}, "Did you mean"),
+        ("ALE/Pong-v5", {"frame_skip": 2}, "frameskip"),
+        ("ALE/Pong-v5", {"episodic_life": True}, "an episode is a whole game"),
+    ],
 )
 def test_mistakes_get_the_fix(env, config, message):
     with pytest.raises(UserError, match=message):
@@ -80,3 +84,33 @@ def test_every_estimator_trains_on_images(env, config, credit):
     for _ in range(3):
         assert np.isfinite(list(trainer.step()[1].values())).all()
     assert not next(trainer.agent.images.parameters()).equal(before)
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "shape"),
+    [
+        ("ale_py:ALE/Pong-v5", {}, (4, 84, 84)),
+        ("PongNoFrameskip-v4", {}, (4, 84, 84)),
+        ("ALE/Pong-v5", {"grayscale": False}, (12, 84, 84)),
+    ],
+)
+def test_every_spelling_gets_stacked_frames(env, config, shape):
+    assert probe_env(EnvSettings(env=env, env_config=config)).spec.image_shapes == (shape,)
+
+
+def test_two_groups_that_overlap_and_upload_each_frame_once_play_as_one_core_does(
+    sampler_for, monkeypatch
+):
+    monkeypatch.setattr("hca_rllib.sampling.envs._FEWEST_GAMES_FOR_TWO_GROUPS", 2)
+    config = {"max_num_frames_per_episode": 20, "noop_max": 0}
+    plain, fast = (
+        sampler_for("ALE/Pong-v5", 4, machine={"cores": cores}, env_config=config)
+        for cores in (1, 2)
+    )
+    assert "two groups" in fast.env.layout
+    for actor in fast._actors:
+        actor.uploads = True  # as on a GPU
+    expected, got = plain.sample(9)[0], fast.sample(9)[0]
+    assert expected.truncated.any()
+    assert (got.obs["image0"].numpy() == expected.obs["image0"]).all()
+    assert (got.policy == expected.policy).all()

@@ -103,7 +103,7 @@ def test_the_seed_fixes_samples_and_global_randomness_is_left_alone(train_random
         ({"z": (5, np.nan)}, r"NaN or infinite observation\['z'\]\[1\]"),
         ({"z": (9, 0.0)}, "outside its space"),
         ({"z": (5,)}, r"has no observation\['z'\]\[1\]"),
-        ({"z": (5, "ten")}, r"'ten' as its observation\['z'\]\[1\], where numbers"),
+        ({"z": (5, "ten")}, r"'ten' as its observation\['z'\]\[1\]. Numbers"),
         ({"action_mask": [1, 1, 0, 0, 0]}, "allows no action"),
     ],
 )
