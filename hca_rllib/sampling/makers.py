@@ -276,7 +276,7 @@ def _copy_containers(value: Any) -> Any:
 
 
 class _Borrowed:
-    """A user's vector env, which may hold processes. It has one user at a time, and stays open."""
+    """A vector env instance, which may hold processes. It has one user, and stays open."""
 
     _in_use: ClassVar[WeakSet["_Borrowed"]] = WeakSet()
 

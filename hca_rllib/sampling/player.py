@@ -42,7 +42,7 @@ def play_episodes(
     """Each copy plays one episode a round: taking the first to end would favour short ones."""
     played, seeds = Episodes(), np.random.default_rng(seed)
     while wanted := min(envs.num_envs, count - len(played.returns)):
-        sampler = Sampler(envs, agent, int(seeds.integers(2**62)), greedy=greedy)
+        sampler = Sampler(envs, agent, int(seeds.integers(2**62)), greedy=greedy, learning=False)
         _play_round(sampler, wanted, max_steps, played)
         if len(played.faults) > _FAULTS_FORGIVEN + count / 3:
             raise UserError(

@@ -16,10 +16,12 @@ _SHORTEST_BACKLOG_LIMIT = 256
 
 
 class ResetStepFilter:
-    """`play(steps, state)` gives the next raw rollout."""
+    """`play(steps, state)` gives the next raw rollout. Old steps matter only while `learning`."""
 
-    def __init__(self, play: Callable[[int, np.ndarray], Rollout], state: np.ndarray) -> None:
-        self._play, self._state = play, state
+    def __init__(
+        self, play: Callable[[int, np.ndarray], Rollout], state: np.ndarray, learning: bool
+    ) -> None:
+        self._play, self._state, self._learning = play, state, learning
         self._columns: dict[str, np.ndarray] = {}
         self._is_real = np.zeros((len(state), 0), bool)
         self._partial: set[int] = set()  # rows whose running episode lacks its beginning
@@ -45,7 +47,8 @@ class ResetStepFilter:
             taken["rewards"][:, :-1].copy(),
             endings,
         )
-        self._drop_backlog(rollout, max(steps, _SHORTEST_BACKLOG_LIMIT))
+        if self._learning:
+            self._drop_backlog(rollout, max(steps, _SHORTEST_BACKLOG_LIMIT))
         used = int(self._is_real.any(0).argmax()) if self._is_real.any() else self._is_real.shape[1]
         self._is_real = self._is_real[:, used:]
         self._columns = {name: column[:, used:] for name, column in self._columns.items()}

@@ -20,7 +20,10 @@ __all__ = ["Episodes", "Sampler"]
 
 
 class Sampler:
-    """Resets `env`, and then keeps each row the same copy. `name` is for error messages."""
+    """Resets `env`, and then keeps each row the same copy. `name` is for error messages.
+
+    Without `learning`, the agent must not change between fragments.
+    """
 
     def __init__(
         self,
@@ -29,6 +32,7 @@ class Sampler:
         seed: int | np.random.SeedSequence | None = None,
         name: str | None = None,
         greedy: bool = False,
+        learning: bool = True,
     ) -> None:
         self.env, self.agent, self.greedy, self.spaces = env, agent, greedy, env.spaces
         # Rows count up from the env's seed, so nearby seeds would share streams.
@@ -39,7 +43,9 @@ class Sampler:
         self._in_numpy = suits_numpy(agent.spec, agent.settings, env.num_envs)
         self._filter = None
         if env.groups[0].has_reset_steps:
-            self._filter = ResetStepFilter(lambda *asked: self._start(*asked)(), self._state)
+            self._filter = ResetStepFilter(
+                lambda *asked: self._start(*asked)(), self._state, learning
+            )
         # A small network acts sooner on the CPU than a GPU can be asked.
         wants_gpu = agent.has_large_images and not self._filter
         stays = self._in_numpy or wants_gpu or not agent.initial_state(0).is_cuda

@@ -42,7 +42,7 @@ def test_rows_are_unbroken_and_hold_no_reset_step(sampler_for, mode, recurrent):
 
 def test_a_row_that_never_resets_does_not_pile_up_steps(sampler_for):
     sampler = sampler_for(vector_env("NextStep", [(1, 1), (-1, -1)]))
-    fragments = [sampler.sample(300)[0] for _ in range(8)]
+    fragments = [sampler.sample(300)[0] for _ in range(9)]
     assert sum(fragment.truncated[1].sum() for fragment in fragments) == 1
     assert sampler.env.groups[0].env.envs[1].time - fragments[-1].obs["vector"][1, -1, 1] < 1000
 
