@@ -147,7 +147,7 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
 
 
 def _detrended(values: Tensor, steps: Steps, counted: Tensor) -> Tensor:
-    """[S, D] less their trends over training and over an episode. Any two trends would correlate."""
+    """[S, D] less their trends over an episode and over training. Trends always correlate."""
     rows, length = steps.ages.shape
     eras = torch.arange(length, device=values.device) * rows // _ERA_STEPS
     weights = counted[:, None].to(values.dtype)

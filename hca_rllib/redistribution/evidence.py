@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hca_rllib.credit.trajectories import Trajectories
-from hca_rllib.networks.scan import sum_forward
+from hca_rllib.networks.scan import sum_backward, sum_forward
 from hca_rllib.redistribution.steps import Steps, closes_stretch
 
 _LEAST_EPISODES = 8
@@ -82,21 +81,19 @@ class ResidualTest(nn.Module):
     def __init__(self, contexts: int, directions: int) -> None:
         super().__init__()
         for name in ("effect", "variance"):
-            self.register_buffer(name, torch.zeros(contexts, directions * len(_EFFECT_HORIZONS)))
+            self.register_buffer(
+                name, torch.zeros(1 + contexts, directions * len(_EFFECT_HORIZONS))
+            )
 
-    def statistics(
-        self, batch: Trajectories, contexts: Tensor, scores: Tensor, residuals: Tensor
-    ) -> Tensor:
-        """What `add` takes. It can be summed over learners."""
-        ahead = torch.stack([batch.sum_ahead(residuals, h) for h in _EFFECT_HORIZONS], -1)
+    def update(self, contexts: Tensor, scores: Tensor, residuals: Tensor, steps: Steps) -> None:
+        """`contexts` is [N, T, C], and `scores` [N, T, D]."""
+        carry = ~steps.ended[..., None] * residuals.new_tensor(_EFFECT_HORIZONS)
+        ahead = sum_backward(residuals[..., None].expand_as(carry), carry)
         terms = (scores[..., None] * ahead[..., None, :]).flatten(2).flatten(0, 1)
-        contexts = contexts.flatten(0, 1).T
-        return torch.stack([contexts @ terms, contexts.square() @ terms.square()])
-
-    def add(self, statistics: Tensor, steps: int) -> None:
-        kept = 1 / (1 + steps / _EFFECT_MEMORY_STEPS)
-        self.effect.mul_(kept).add_(statistics[0])
-        self.variance.mul_(kept**2).add_(statistics[1])
+        contexts = nn.functional.pad(contexts, (1, 0), value=1.0).flatten(0, 1).T
+        kept = 1 / (1 + len(terms) / _EFFECT_MEMORY_STEPS)
+        self.effect.addmm_(contexts, terms, beta=kept)
+        self.variance.addmm_(contexts.square(), terms.square(), beta=kept**2)
 
     @property
     def finds_an_effect(self) -> bool:

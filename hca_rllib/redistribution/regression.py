@@ -20,7 +20,7 @@ from hca_rllib.redistribution.steps import Steps
 REWARD, PAYDAY, ENDED, FIRST_FEATURE = range(4)
 _ITERATIONS = 10
 _POOLING = 0.1  # how many features' worth of evidence a group gives to each member's prior
-# Of the rewards' mean square. A few sparse rewards can be fitted exactly, which would otherwise count
+# Shares of the rewards' mean square. An exact fit to a few sparse rewards would otherwise count
 # as overwhelming evidence from every step that paid nothing.
 _LEAST_NOISE, _LEAST_ORDINARY_NOISE = 1e-6, 1e-3
 

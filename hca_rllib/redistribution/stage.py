@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.optimization.all_reduce import gather_from_learners, learner_rank, sum_over_learners
+from hca_rllib.redistribution.describe import describe_steps
+from hca_rllib.redistribution.discounts import DelayDiscounts
 from hca_rllib.redistribution.evidence import ResidualTest, ReturnTest
 from hca_rllib.redistribution.features import Projection
 from hca_rllib.redistribution.model import Prediction, Reading, RewardModel
@@ -41,8 +44,8 @@ class Redistributor(nn.Module):
     """Call it on every batch in order, with each env in the same row.
 
     It sleeps until its replay suggests a schedule, and acts once that has predicted the returns of
-    new episodes. With `force` it acts on the best schedule from the start. `state_dict` holds
-    everything but the replay.
+    new episodes. With `force` it acts on the best schedule from the start. With a `gamma` below
+    1, earnings are discounted by their delay. `state_dict` holds everything but the replay.
     """
 
     mode: Tensor
@@ -58,17 +61,19 @@ class Redistributor(nn.Module):
         feature_size: int,
         picture_shapes: Sequence[Sequence[int]] = (),
         force: bool = False,
+        gamma: float = 1.0,
     ) -> None:
         super().__init__()
         self.actions, self.force = actions, force
-        self._pictures = PictureReader(picture_shapes)
-        self.model = RewardModel(
-            feature_size + self._pictures.view_size, actions.size, self._pictures
-        )
+        reader = PictureReader(picture_shapes)
+        self._describe = partial(describe_steps, actions, reader)
+        feature_size += reader.view_size
+        self.model = RewardModel(feature_size, actions.size, reader)
+        self.discounts = DelayDiscounts(gamma)
         self.return_test = ReturnTest()
-        self.contexts = Projection(feature_size + self._pictures.view_size, _TEST_CONTEXTS)
+        self.contexts = Projection(feature_size, _TEST_CONTEXTS)
         self.directions = Projection(actions.size, _TEST_DIRECTIONS)
-        self.residual_test = ResidualTest(1 + self.contexts.size, self.directions.size)
+        self.residual_test = ResidualTest(self.contexts.size, self.directions.size)
         for name in ("mode", "steps_seen", "record_from", "fullest_replay"):
             self.register_buffer(name, torch.tensor(0))
         self.register_buffer("next_search", torch.tensor(_FIRST_SEARCH))
@@ -93,19 +98,23 @@ class Redistributor(nn.Module):
         result = Redistributed(
             rewards=batch.rewards, scalars={"redistribution_on": batch.rewards.new_zeros(())}
         )
-        self.steps_seen += sum_over_learners(self.mode.new_tensor(batch.rewards.numel()))
-        if int(self.mode) == ASLEEP and self.steps_seen <= self.record_from:
+        # Learners agree on whether to go on, or rounding could leave one waiting for the others.
+        is_wanted = int(self.mode) != ASLEEP or bool(self.steps_seen >= self.record_from)
+        count, wanted = sum_over_learners(self.mode.new_tensor([batch.rewards.numel(), is_wanted]))
+        self.steps_seen += count
+        if not wanted:
             self._replay = Replay()
             self.fullest_replay.zero_()
             return result
-        shards = gather_from_learners(self._describe(batch, pictures, applied_actions))
-        steps = shards[0] if len(shards) == 1 else Steps.stack_rows(shards, self.mode.device)
-        first_row = sum(len(shard.rewards) for shard in shards[: learner_rank()])
-        own_rows = slice(first_row, first_row + len(batch.rewards))
+        steps, scores, own_rows = self._gather(
+            self._describe(batch, pictures, applied_actions),
+            self.directions(self.actions.score(batch.policy, batch.actions)),
+        )
         if int(self.mode) != ASLEEP:
             reading = self.model.read(steps)
             steps = replace(steps, corrections=reading.corrections[..., 1])
-            self._test(reading, steps, batch, own_rows)
+            self._test(reading, steps, scores)
+            self.discounts.update(reading.payments)
             self.model.learn(reading, steps, float(self.steps_seen))
             if self.is_acting:
                 result = self._redistribute(reading, steps, own_rows)
@@ -114,7 +123,7 @@ class Redistributor(nn.Module):
         # After a resume the model has seen more than the replay holds, and must not be set back.
         filled = len(self._replay) / int(self.fullest_replay)
         if self.steps_seen >= self.next_search and (filled > 0.5 or not self.is_acting):
-            self._search()
+            self._search(int(count))
         if self.is_acting:
             idle, useful = _REPLAYS
             replays = idle + (useful - idle) * min(2 * float(self.model.network_share), 1)
@@ -133,36 +142,17 @@ class Redistributor(nn.Module):
             return batch.rewards
         return self.model.amounts_of(self._describe(batch, pictures, applied_actions)).sum(-1)
 
-    def _describe(
-        self,
-        batch: Trajectories,
-        pictures: Sequence[tuple[Tensor, Tensor]],
-        applied_actions: Tensor | None,
-    ) -> Steps:
-        features, next_features = batch.features, batch.next_features
-        changes = pairs = features[..., :0]
-        if pictures:
-            before, after = (self._pictures.shrink(side) for side in zip(*pictures, strict=True))
-            view, next_view, changes = self._pictures.summarize(before, after)
-            features = torch.cat([features, view], -1)
-            next_features = torch.cat([next_features, next_view], -1)
-            pairs = torch.cat([before, after], -1)
-        actions = batch.actions if applied_actions is None else applied_actions
-        return Steps(
-            features=features,
-            next_features=next_features,
-            # Under a neutral policy the score is a one-hot code, or an action and its square.
-            actions=self.actions.score(torch.zeros_like(batch.policy), actions),
-            changes=changes,
-            pictures=pairs,
-            rewards=batch.rewards,
-            terminated=batch.terminated,
-            ended=batch.ended,
-            ages=batch.episode_steps,
-            corrections=torch.zeros_like(batch.rewards),
-        )
+    def _gather(self, steps: Steps, scores: Tensor) -> tuple[Steps, Tensor, slice]:
+        """All learners' rows, and where this one's lie among them."""
+        shards, all_scores = zip(*gather_from_learners((steps, scores)), strict=True)
+        first_row = sum(map(len, all_scores[: learner_rank()]))
+        own_rows = slice(first_row, first_row + len(scores))
+        if len(shards) > 1:
+            steps = Steps.stack_rows(shards, scores.device)
+            scores = torch.cat([part.to(scores.device) for part in all_scores])
+        return steps, scores, own_rows
 
-    def _test(self, reading: Reading, steps: Steps, batch: Trajectories, own_rows: slice) -> None:
+    def _test(self, reading: Reading, steps: Steps, scores: Tensor) -> None:
         """Judges the model on steps that it has not trained on."""
         prediction = self.model.predict(reading, self.model.network_share)
         residuals = _residuals(prediction, reading, steps)
@@ -180,14 +170,8 @@ class Redistributor(nn.Module):
             count * parts.flatten(1).double().var(1, correction=0)
         )
         if self.is_acting:
-            contexts = self.contexts(self.model.features.standard(steps.features[own_rows]))
-            statistics = self.residual_test.statistics(
-                batch,
-                nn.functional.pad(contexts, (1, 0), value=1.0),
-                self.directions(self.actions.score(batch.policy, batch.actions)),
-                residuals[own_rows],
-            )
-            self.residual_test.add(sum_over_learners(statistics), count)
+            contexts = self.contexts(self.model.features.standard(steps.features))
+            self.residual_test.update(contexts, scores, residuals, steps)
 
     def _kept_share(self) -> float:
         """How much of the unexplained reward to train on: all, unless it has proved to be noise."""
@@ -201,8 +185,13 @@ class Redistributor(nn.Module):
     def _redistribute(self, reading: Reading, steps: Steps, own_rows: slice) -> Redistributed:
         model, kept = self.model, self._kept_share()
         prediction = model.predict(reading, model.network_share)
-        earned = prediction.now + prediction.earned
-        rewards = earned - prediction.forfeited + kept * _residuals(prediction, reading, steps)
+        earned = prediction.earned * self.discounts(model.schedule, reading.payments.waits)
+        rewards = (
+            prediction.now
+            + earned
+            - prediction.forfeited
+            + kept * _residuals(prediction, reading, steps)
+        )
         _, noise, total = self.variances.tolist()
         scalars = {
             "redistribution_on": 1.0,
@@ -216,7 +205,7 @@ class Redistributor(nn.Module):
             scalars={name: rewards.new_tensor(value) for name, value in scalars.items()},
         )
 
-    def _search(self) -> None:
+    def _search(self, batch_steps: int) -> None:
         """Looks for a better schedule in the replay, and plans the next search."""
         model, seen = self.model, int(self.steps_seen)
         steps = self._replay.latest(most_steps_searched(model.features.size))
@@ -243,7 +232,7 @@ class Redistributor(nn.Module):
         needed = max(
             _NUMBERS_KEPT_ASLEEP // model.features.size, 32 * self._replay.longest_episode()
         )
-        self.record_from.copy_(self.next_search - needed)
+        self.record_from.copy_(self.next_search - needed - batch_steps)
 
     def _consider(self, search: ScheduleSearch) -> None:
         model, is_on_trial = self.model, int(self.mode) == ON_TRIAL

@@ -37,8 +37,11 @@ def cue_times_action(features, actions):
 class Stream:
     """Random actions on random features. `late` is paid after `delay`, and `at_once` on time."""
 
-    def __init__(self, delay, late=cue_times_action, at_once=None, noise=0.0, length=90, seed=0):
-        self.late, self.at_once, self.noise, self.length = late, at_once, noise, length
+    def __init__(
+        self, delay, late=cue_times_action, at_once=None, noise=0.0, length=90, spread=3, seed=0
+    ):
+        self.late, self.at_once, self.noise = late, at_once, noise
+        self.lengths = length + spread * torch.arange(ROWS)[:, None]
         self.generator = torch.Generator().manual_seed(seed)
         self.ledger = _Ledger(ROWS, delay)
         self.ledger.reset(seed)
@@ -52,7 +55,7 @@ class Stream:
         )
         self.last = features[:, -1:]
         actions = torch.randint(2, (ROWS, count), generator=self.generator)
-        lengths = self.length + 3 * torch.arange(ROWS)[:, None]
+        lengths = self.lengths
         ended = (self.ages[:, None] + torch.arange(1, count + 1)) % lengths == 0
         earned = self.late(features[:, :-1], actions)
         paid = [
@@ -75,6 +78,12 @@ class Stream:
         )
         self.ages = (self.ages + count) % lengths[:, 0]
         return batch, earned + on_time
+
+
+def some_rows(batch, rows):
+    return Trajectories(
+        **{name: part[rows] for name, part in vars(batch).items() if part is not None}
+    )
 
 
 def new_stage(**options):

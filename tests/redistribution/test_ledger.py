@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from late_rewards import steps_with
 
 from hca_rllib.redistribution.ledger import Ledger
-from hca_rllib.redistribution.replay import MOST_BYTES, Replay
+from hca_rllib.redistribution.replay import Replay
 from hca_rllib.redistribution.schedule import ANY_PAYMENT, Band, Schedule
 
 EARNED = torch.tensor([1.0, 2, 4, 8, 16, 32, 64])[None, :, None]
@@ -55,9 +55,10 @@ def test_payments_for_steps_that_were_never_seen_are_unknown(schedule, known):
     assert payments.is_known.flatten().tolist() == known
 
 
-def test_the_replay_keeps_to_its_cap_and_gives_only_whole_episodes():
+def test_the_replay_keeps_to_its_cap_and_gives_only_whole_episodes(monkeypatch):
+    monkeypatch.setattr("hca_rllib.redistribution.replay.MOST_BYTES", 14_000)
     steps = steps_with(range(10), [0, 0, 0, 0, 1] * 2)
-    picture = torch.zeros((), dtype=torch.uint8).expand(1, 10, MOST_BYTES // 14)
+    picture = torch.zeros((), dtype=torch.uint8).expand(1, 10, 1000)
     replay = Replay()
     for _ in range(3):
         replay.add(type(steps)(**vars(steps) | {"pictures": picture}))

@@ -1,8 +1,17 @@
+import random
 from dataclasses import replace
 
 import pytest
 import torch
-from late_rewards import ROWS, Stream, cue_times_action, new_stage, relative_error, trained_on
+from late_rewards import (
+    ROWS,
+    Stream,
+    cue_times_action,
+    new_stage,
+    relative_error,
+    some_rows,
+    trained_on,
+)
 
 from hca_rllib.redistribution import Schedule
 from hca_rllib.redistribution.schedule import Band
@@ -115,7 +124,7 @@ def test_losing_envs_midway_costs_nothing_that_was_learned():
     stage = trained_on(stream, 5000)
     for _ in range(3):
         batch, earned = stream.draw()
-        fewer = type(batch)(**{k: v[ROWS // 2 :] for k, v in vars(replace(batch)).items()})
+        fewer = some_rows(batch, slice(ROWS // 2, None))
         assert relative_error(stage(fewer).rewards, earned[ROWS // 2 :]) < 0.1
 
 
@@ -135,3 +144,47 @@ def test_an_event_in_a_picture_is_credited():
         batch, earned = stream.draw()
         rewards = stage(*pictures(batch)).rewards
     assert relative_error(rewards, earned) < 0.1
+
+
+@pytest.mark.parametrize("delay", [17, "end"])
+def test_a_gamma_discounts_each_earning_by_its_delay(delay):
+    stream = Stream(delay, spread=0)
+    stage = trained_on(stream, 6000, new_stage(gamma=0.97))
+    batch, earned = stream.draw()
+    lags = 89 - batch.episode_steps if delay == "end" else delay
+    assert relative_error(stage(batch).rewards, earned * 0.97**lags) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_shape_of_batch_and_episode_gives_finite_rewards(seed):
+    draw = random.Random(seed).choice
+    late = draw(
+        [cue_times_action, nothing, lambda x, a: 1e6 * (x[..., 0] > 3), lambda x, a: a * 0 + 1.0]
+    )
+    delay, length = draw([0, 3, "end", [0, 200], {"every": 2}]), draw([1, 2, 30, 10**6])
+    stream, stage = (
+        Stream(delay, late, length=length, spread=draw([0, 1])),
+        new_stage(force=seed % 2 == 0),
+    )
+    for count in [1, 300, 2, 1, 250, 1, 64]:
+        result = stage(stream.draw(count)[0])
+        assert result.rewards.shape == (ROWS, count) and result.rewards.isfinite().all()
+        assert all(value.isfinite() for value in result.scalars.values())
+
+
+def learn_half_of_the_rows(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", world_size=2, rank=rank)
+    stream, stage, rows = Stream(17), new_stage(), slice(3) if rank == 0 else slice(3, None)
+    for _ in range(9):
+        batch, earned = stream.draw()
+        rewards = stage(some_rows(batch, rows)).rewards
+    assert relative_error(rewards, earned[rows]) < 0.1
+    torch.save(stage.state_dict(), folder / f"{rank}.pt")
+
+
+def test_two_learners_keep_one_model_and_get_their_own_rows(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(learn_half_of_the_rows, (tmp_path,), nprocs=2)
+    torch.testing.assert_close(
+        *(torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)), rtol=0, atol=0
+    )
