@@ -106,10 +106,13 @@ class ActionCoding:
         )
         if continuous:
             self.kind = "mixed" if self.choices else "box"
+        self._is_as_sampled = space == spaces.Discrete(self.sizes[0]) and space.dtype == np.int64
         self._is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
 
     def batch(self, samples: np.ndarray) -> Any:
         """The actions as a vector env takes them."""
+        if self._is_as_sampled:
+            return samples.reshape(-1).astype(np.int64)
         if self._is_nested:
             return nest(self.space, self._leaves(samples))
         return _shaped(self.parts[0], samples.reshape(len(samples), -1))

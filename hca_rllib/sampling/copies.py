@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from contextlib import nullcontext
 from math import isfinite
 from typing import Any
 
@@ -25,7 +26,7 @@ from hca_rllib.sampling.spaces import MASK_KEY, BadOutput, Spaces
 
 MASK_METHOD = "action_masks"
 # Each copy has global generators of its own for so many steps, and later only those that it used.
-_STEPS_WATCHED = 32
+_STEPS_WATCHED = 16
 
 
 class _ScalarReward(gym.RewardWrapper[Any, Any]):
@@ -62,20 +63,18 @@ class Copy:
         self.env = self.made
         if isinstance(self.made, gym.Env):
             self.env = delayed(self.made, self.maker.settings.reward_delay)
-        self.mask = mask_method(self.env)
+        self.mask, self.step, self._swaps = mask_method(self.env), self._watched_step, True
 
     def reset(self, seed: int | None = None) -> tuple[Any, dict[Any, Any]]:
         if seed is not None:
-            self._episode_seed, self._generators = seed, GlobalGenerators(seed)
-            self._steps_watched, self.step, self._swaps = 0, self._watched_step, True
+            self._episode_seed = seed
+            if self._swaps:
+                self._generators, self._steps_watched = GlobalGenerators(seed), 0
             for space in self.env.action_space, self.env.observation_space:
                 space.seed(seed)  # some envs draw from their own spaces
         self.info = {}
-        if self._swaps:
-            with self._generators:
-                result = self.env.reset(seed=seed)
-        else:
-            result = self.env.reset()
+        with self._generators if self._swaps else nullcontext():
+            result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UserError(
                 f"{self.maker.name}: reset must return (observation, info), not "

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 # Below this a step is mostly Python's overhead, and the update is what takes the time.
-CHEAP_STEP_SECONDS = 20e-6
+CHEAP_STEP_SECONDS = 30e-6
 # What a worker must save to be started, and what it costs each step to wait for one.
 _START_SECONDS, _ROUND_TRIP_SECONDS = 1.5, 60e-6
 

@@ -1,6 +1,5 @@
 """Plays a few steps of one throwaway copy, to learn its spaces, its mask and its cost."""
 
-import statistics
 import time
 import zlib
 from contextlib import closing
@@ -23,7 +22,7 @@ _STEPS, _LONGEST_SECONDS = 8, 0.5
 class Probe:
     spaces: Spaces
     is_vector: bool
-    step_seconds: float
+    step_seconds: float  # of the quickest step, since the first ones run on cold caches
     trace: tuple[int, ...]  # a checksum for each step, to tell whether two copies play alike
 
 
@@ -48,7 +47,7 @@ def probe(maker: EnvMaker, seed: int = 0, num_envs: int = 1) -> Probe:
             spaces = Spaces(*pair, has_mask or group.has_seen_mask, adapt)
             if copy.made is not env:
                 group.close()
-    return Probe(spaces, is_vector, statistics.median(seconds or [0]), tuple(trace))
+    return Probe(spaces, is_vector, min(seconds, default=0), tuple(trace))
 
 
 def _first_info(env: Any, name: str) -> Any:

@@ -48,6 +48,8 @@ class Leaf:
             or (len(shape) == 2 and space.dtype == np.uint8 and min(shape) >= 8)
         )
         self.image_shape, self.axes = (*shape, 1)[:3], tuple(range(len(shape)))
+        is_one_choice = isinstance(space, spaces.Discrete)
+        self._options = range(space.start, space.start + space.n) if is_one_choice else range(0)
         if is_stack:
             self._merge_stack_into_channels()
 
@@ -86,6 +88,10 @@ class Leaf:
     def write(self, target: np.ndarray, obs: Any, is_batch: bool) -> None:
         """Fills `target` [N, ...], which has one row unless `obs` is a batch."""
         values, count = self.read(obs), len(target)
+        if self._options and not (is_batch or values.shape) and (choice := values.item()) in self._options:
+            target[0, self.columns] = 0  # the usual case, several times quicker than below
+            target[0, self.columns.start + int(choice) - self._options.start] = 1
+            return
         due = (count, *self.space.shape) if is_batch else self.space.shape
         if values.shape != due and values.squeeze().shape != tuple(n for n in due if n != 1):
             raise BadOutput(
