@@ -15,7 +15,7 @@ from hca_rllib.sampling.makers import EnvMaker, is_vector_env
 from hca_rllib.sampling.spaces import MASK_KEY, Spaces
 from hca_rllib.sampling.vector import VectorGroup, vector_mask_method
 
-_STEPS, _LONGEST_SECONDS = 8, 0.5
+_STEPS, _LONGEST_SECONDS = 24, 0.5
 
 
 @dataclass(frozen=True)

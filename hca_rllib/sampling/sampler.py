@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from hca_rllib.learning.fragment import Fragment
+from hca_rllib.learning.frame_stacks import FrameStacks
 from hca_rllib.networks.agent import Agent
 from hca_rllib.sampling.envs import Envs
 from hca_rllib.sampling.episodes import Episodes, EpisodeTracker
@@ -98,6 +100,16 @@ class Sampler:
             first_state=rollout.states[:, 0].copy(),
         )
         return fragment, episodes
+
+    def for_sending(self, fragment: Fragment) -> Fragment:
+        """The fragment on the host, with each frame of Atari's stacks in it only once."""
+        if self.env.groups[0].stacks_frames:
+            stacks = FrameStacks.of(
+                fragment.obs["image0"], fragment.terminated | fragment.truncated
+            )
+            return replace(fragment, obs={"image0": stacks})
+        obs = {key: torch.as_tensor(part).cpu().numpy() for key, part in fragment.obs.items()}
+        return replace(fragment, obs=obs)
 
     def _start(self, steps: int, state: np.ndarray) -> Callable[[], Rollout]:
         noise, group = None, self.env.groups[0]

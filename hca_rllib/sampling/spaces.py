@@ -88,7 +88,11 @@ class Leaf:
     def write(self, target: np.ndarray, obs: Any, is_batch: bool) -> None:
         """Fills `target` [N, ...], which has one row unless `obs` is a batch."""
         values, count = self.read(obs), len(target)
-        if self._options and not (is_batch or values.shape) and (choice := values.item()) in self._options:
+        if (
+            self._options
+            and not (is_batch or values.shape)
+            and (choice := values.item()) in self._options
+        ):
             target[0, self.columns] = 0  # the usual case, several times quicker than below
             target[0, self.columns.start + int(choice) - self._options.start] = 1
             return

@@ -114,3 +114,6 @@ def test_two_groups_that_overlap_and_upload_each_frame_once_play_as_one_core_doe
     assert expected.truncated.any()
     assert (got.obs["image0"].numpy() == expected.obs["image0"]).all()
     assert (got.policy == expected.policy).all()
+    sent = fast.for_sending(got).obs["image0"]
+    assert len(sent.frames) == 4 * 10 + 3 * (4 + expected.truncated.sum())
+    assert (sent[1:3].to("cpu").numpy() == expected.obs["image0"][1:3]).all()
