@@ -2,7 +2,7 @@
 
 from hca_rllib.credit.estimator import Credit, Estimator
 from hca_rllib.credit.loss import policy_loss
-from hca_rllib.credit.registry import estimator_class, make_estimator
+from hca_rllib.credit.registry import build_estimator, estimator_class, make_estimator
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.actions import ActionFamily, Categorical, Gaussian, MultiCategorical
 
@@ -14,6 +14,7 @@ __all__ = [
     "Gaussian",
     "MultiCategorical",
     "Trajectories",
+    "build_estimator",
     "estimator_class",
     "make_estimator",
     "policy_loss",

@@ -48,6 +48,9 @@ class Estimator(nn.Module, ABC):
     Whatever `state_dict` holds is checkpointed.
     """
 
+    handles_unset_gamma = False
+    ignores: frozenset[str] = frozenset()  # fields of `CreditSettings` that it never reads
+
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__()
         self.actions = actions

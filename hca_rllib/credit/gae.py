@@ -25,9 +25,13 @@ def generalized_advantage(
 
 
 class GAECredit(Estimator):
+    ignores = frozenset(
+        {"hindsight_lr", "hindsight_steps", "hindsight_lag", "return_form", "credit_config"}
+    )
+
     def credit(self, batch: Trajectories) -> Credit:
         settings = self.settings
-        advantage = generalized_advantage(batch, settings.gamma, settings.lambda_, settings.n_step)
+        advantage = generalized_advantage(batch, settings.discount, settings.lambda_, settings.n_step)
         _, mean, variance = batch_moments(advantage.flatten())
         return Credit(
             advantage=advantage - mean,
@@ -37,5 +41,5 @@ class GAECredit(Estimator):
 
     def explain(self, batch: Trajectories) -> Tensor:
         settings = self.settings
-        weights = batch.pair_weights(settings.gamma * settings.lambda_, settings.n_step)
+        weights = batch.pair_weights(settings.discount * settings.lambda_, settings.n_step)
         return weights * batch.rewards[:, None]

@@ -1,5 +1,6 @@
 """Estimators by name."""
 
+from dataclasses import replace
 from typing import Any
 
 from hca_rllib.credit.estimator import Estimator
@@ -30,4 +31,14 @@ def make_estimator(
     name: str, actions: ActionFamily, feature_size: int, **settings: Any
 ) -> Estimator:
     """`settings` are fields of `CreditSettings`, such as `gamma` and `lambda_`."""
-    return estimator_class(name)(actions, feature_size, CreditSettings(**settings))
+    return build_estimator(name, actions, feature_size, CreditSettings(**settings))
+
+
+def build_estimator(
+    name: str, actions: ActionFamily, feature_size: int, settings: CreditSettings
+) -> Estimator:
+    """An estimator gets a number for `settings.gamma`, unless it handles an unset one."""
+    kind = estimator_class(name)
+    if not kind.handles_unset_gamma:
+        settings = replace(settings, gamma=settings.discount)
+    return kind(actions, feature_size, settings)

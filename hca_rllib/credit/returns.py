@@ -31,6 +31,8 @@ def equation_6_advantage(
 
 
 class ReturnCredit(FittedEstimator):
+    ignores = frozenset({"lambda_", "n_step", "hindsight_lag", "credit_config"})
+
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)
         self.classifier = ReturnClassifier(feature_size, actions.size)
@@ -43,7 +45,7 @@ class ReturnCredit(FittedEstimator):
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> Credit:
-        returns = batch.sum_ahead(batch.rewards, self.settings.gamma)
+        returns = batch.sum_ahead(batch.rewards, self.settings.discount)
         hindsight = self.hindsight(batch.policy, batch.features, returns)
         weight = unit_weight(returns)
         if self.settings.return_form == "equation_6":
@@ -61,7 +63,7 @@ class ReturnCredit(FittedEstimator):
         def loss_of(policy: Tensor, features: Tensor, returns: Tensor, actions: Tensor) -> Tensor:
             return -self.actions.log_prob(self.hindsight(policy, features, returns), actions).mean()
 
-        returns = batch.sum_ahead(batch.rewards, self.settings.gamma)
+        returns = batch.sum_ahead(batch.rewards, self.settings.discount)
         columns = batch.policy, batch.features, returns, batch.actions
         gain = -loss_of(*columns) - self.actions.log_prob(batch.policy, batch.actions).mean()
         self.standard_features.update(batch.features)
@@ -70,7 +72,7 @@ class ReturnCredit(FittedEstimator):
 
     @torch.no_grad()
     def explain(self, batch: Trajectories) -> Tensor:
-        returns = batch.sum_ahead(batch.rewards, self.settings.gamma)
+        returns = batch.sum_ahead(batch.rewards, self.settings.discount)
         hindsight = self.hindsight(batch.policy, batch.features, returns)
         if self.settings.return_form == "equation_6":
             ones = torch.ones_like(returns)
@@ -78,4 +80,4 @@ class ReturnCredit(FittedEstimator):
         else:
             expected = self.actions.expected_score(batch.policy, hindsight)
             share = share_of_score(expected, self.actions.score(batch.policy, batch.actions))
-        return share[..., None] * batch.pair_weights(self.settings.gamma) * batch.rewards[:, None]
+        return share[..., None] * batch.pair_weights(self.settings.discount) * batch.rewards[:, None]

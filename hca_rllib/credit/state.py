@@ -76,6 +76,8 @@ def one_outcome_each(
 
 
 class StateCredit(FittedEstimator):
+    ignores = frozenset({"lambda_", "return_form", "credit_config"})
+
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         if type(actions) is not Categorical:
             raise UserError(
@@ -100,7 +102,7 @@ class StateCredit(FittedEstimator):
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> Credit:
-        gamma, n_step = self.settings.gamma, self.settings.n_step
+        gamma, n_step = self.settings.discount, self.settings.n_step
         estimates = self.reward_estimates(batch.features)
         plain = generalized_advantage(batch, gamma, 1.0, n_step)
         return Credit(
@@ -130,7 +132,7 @@ class StateCredit(FittedEstimator):
     def _draw_outcomes(self, batch: Trajectories) -> tuple[Tensor, Tensor, Tensor]:
         """One outcome for each step, with its lag and weight: in expectation, all pairs weighted
         by the size of their payoff, at a cost that is linear in T."""
-        gamma, n_step = self.settings.gamma, self.settings.n_step
+        gamma, n_step = self.settings.discount, self.settings.n_step
         times, paid = draw_rewards(batch, gamma, n_step)
         last_features, last_lags, bootstraps = bootstrap_outcomes(batch, gamma, n_step)
         weights = paid + bootstraps.abs()
@@ -161,7 +163,7 @@ class StateCredit(FittedEstimator):
         credits = torch.diag_embed(share_of_score(immediate, score))
         outcomes = self.encode_outcome(batch.features)
         for steps, times, lags, payoffs in paying_pairs(
-            batch, self.settings.gamma, self.settings.n_step
+            batch, self.settings.discount, self.settings.n_step
         ):
             decisions = batch.policy[:, steps], batch.features[:, steps]
             posterior = self.hindsight(*decisions, at_times(outcomes, times), lags).softmax(2).mT

@@ -47,7 +47,7 @@ class GatedCredit(GAECredit):
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)
         self.contexts = Contexts(feature_size)
-        self.outcomes = Outcomes(self.contexts.signs, settings.gamma)
+        self.outcomes = Outcomes(self.contexts.signs, settings.discount)
         directions = min(actions.size, _DIRECTIONS)
         self.evidence = Evidence(*self.contexts.shape, directions, self.outcomes.count)
         self.gates = Gates(*self.contexts.shape, self.outcomes)
@@ -108,7 +108,7 @@ class GatedCredit(GAECredit):
         sights = contexts.sign(standard, contexts.standard(batch.next_features), beyond=_STRIKING)
         sums = self.outcomes.sums(batch, batch.rewards / self.unit, sights)
         assert plain.advantage is not None
-        whole = generalized_advantage(batch, self.settings.gamma, 1.0)
+        whole = generalized_advantage(batch, self.settings.discount, 1.0)
         return Reading(
             contexts.situations(standard, batch.episode_steps),
             contexts.halves(standard),
