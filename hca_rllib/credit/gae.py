@@ -31,7 +31,9 @@ class GAECredit(Estimator):
 
     def credit(self, batch: Trajectories) -> Credit:
         settings = self.settings
-        advantage = generalized_advantage(batch, settings.discount, settings.lambda_, settings.n_step)
+        advantage = generalized_advantage(
+            batch, settings.discount, settings.lambda_, settings.n_step
+        )
         _, mean, variance = batch_moments(advantage.flatten())
         return Credit(
             advantage=advantage - mean,

@@ -80,4 +80,6 @@ class ReturnCredit(FittedEstimator):
         else:
             expected = self.actions.expected_score(batch.policy, hindsight)
             share = share_of_score(expected, self.actions.score(batch.policy, batch.actions))
-        return share[..., None] * batch.pair_weights(self.settings.discount) * batch.rewards[:, None]
+        return (
+            share[..., None] * batch.pair_weights(self.settings.discount) * batch.rewards[:, None]
+        )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from hca_rllib.credit import Credit, Trajectories, estimator_class, policy_loss
+from hca_rllib.credit import Credit, Trajectories, build_estimator, policy_loss
 from hca_rllib.credit.estimator import Metrics
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.minibatches import Columns, minibatches
@@ -33,8 +33,9 @@ class Updater(nn.Module):
         self.seed = seed
         self.updates = 0
         with self._seeded(0):
-            build = estimator_class(settings.credit)
-            self.estimator = build(agent.actions, agent.feature_size, settings)
+            self.estimator = build_estimator(
+                settings.credit, agent.actions, agent.feature_size, settings
+            )
             self.redistributor = None
             if mode := settings.redistribution:
                 self.redistributor = make_redistributor(agent, force=mode is True)
@@ -103,7 +104,7 @@ class Updater(nn.Module):
             return batch, {}
         with self._seeded(0):  # every learner trains the same reward model
             result = self.redistributor(*redistributor_inputs(self.agent, fragment, batch))
-        return replace(batch, rewards=result.rewards), result.scalars
+        return replace(batch, rewards=result.rewards, paid_rewards=batch.rewards), result.scalars
 
     @contextmanager
     def _seeded(self, stream: int) -> Iterator[None]:

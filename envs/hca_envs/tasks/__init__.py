@@ -7,7 +7,7 @@ from typing import Any
 
 from hca_envs.knobs import checked
 from hca_envs.task import Task
-from hca_envs.tasks import ads, choices, continuous, cued, goal_grid, key_to_door
+from hca_envs.tasks import ads, choices, continuous, cued, generated, goal_grid, key_to_door
 
 TASKS: dict[str, Callable[..., Task]] = {
     "hca/Shortcut-v0": choices.shortcut,
@@ -22,6 +22,7 @@ TASKS: dict[str, Callable[..., Task]] = {
     "hca/Combination-v0": cued.combination,
     "hca/DelayedCost-v0": cued.delayed_cost,
     "hca/ContinuousDelayedEffect-v0": continuous.continuous_delayed_effect,
+    "hca/Generated-v0": generated.generated,
     "hca/Ads-v0": ads.ads,
 }
 

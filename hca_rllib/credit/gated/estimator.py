@@ -1,132 +1,243 @@
-"""Adds the outcomes that evidence has picked to GAE's credit."""
+"""GAE's credit, replaced by hindsight's in the states where held-out evidence supports that."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from hca_rllib.credit.estimator import Credit, Metrics
 from hca_rllib.credit.fitted import in_bits
-from hca_rllib.credit.gae import GAECredit, generalized_advantage
-from hca_rllib.credit.gated.contexts import Contexts, fold
-from hca_rllib.credit.gated.evidence import Evidence
-from hca_rllib.credit.gated.gates import Gates
-from hca_rllib.credit.gated.outcomes import Outcomes
-from hca_rllib.credit.gated.verdict import Verdict, judge
+from hca_rllib.credit.gae import GAECredit
+from hca_rllib.credit.gated import outcomes, rules
+from hca_rllib.credit.gated.bet import Bet, Prediction
+from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
+from hca_rllib.credit.gated.inputs import Inputs, Steps
+from hca_rllib.credit.gated.outcomes import GAE, WHOLE, LabelledRewards
+from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
+from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.credit.trajectories import Trajectories
-from hca_rllib.networks.actions import ActionFamily
-from hca_rllib.optimization.all_reduce import sum_over_learners
+from hca_rllib.networks.actions import ActionFamily, Categorical
+from hca_rllib.optimization.all_reduce import learner_rank, sum_over_learners
 from hca_rllib.settings import CreditSettings
 
-_DIRECTIONS = 8  # larger scores are folded, which bounds the tests' cost
-_STRIKING = 3.0  # standard deviations by which a feature must stand out to mark a reward
-
-
-class Reading(NamedTuple):
-    """A batch as the tests see it, all [N, T, ...]. Rewards are in units of the typical one."""
-
-    situations: Tensor
-    halves: Tensor
-    sights: Tensor
-    outcomes: Tensor
+_MOST_STEPS = 1024  # of one batch, whose outcomes are summed
+_FEWEST_DECISIONS = 16
+_REFIT_AFTER = 0.15  # new decisions, as a share of the replay
 
 
 @dataclass(frozen=True, kw_only=True)
 class GatedBatch(Credit):
-    """Credit, with the work that `learn` would otherwise repeat."""
+    """Credit, with its parts."""
 
     plain: Credit  # GAE's
-    reading: Reading | None = None
-    verdict: Verdict | None = None
+    openness: Tensor | None = None  # [N, T], from 0 for GAE's credit to 1 for hindsight's
 
 
 class GatedCredit(GAECredit):
-    unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
+    handles_unset_gamma = True
+    ignores = GAECredit.ignores - {"credit_config"}
+
+    reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
+    has_evidence: Tensor  # whether any outcome tells the action
+    batches: Tensor
+    fitted_at: Tensor  # how many decisions the replay had been given at the last fit
+    information: Tensor  # what the chosen outcomes tell about a replayed action, in nats
 
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)
-        self.contexts = Contexts(feature_size)
-        self.outcomes = Outcomes(self.contexts.signs, settings.discount)
-        directions = min(actions.size, _DIRECTIONS)
-        self.evidence = Evidence(*self.contexts.shape, directions, self.outcomes.count)
-        self.gates = Gates(*self.contexts.shape, self.outcomes)
-        self.register_buffer("unit", torch.zeros(()))
+        self.thresholds = Thresholds.from_config(settings.credit_config)
+        self.inputs = Inputs(feature_size)
+        self.waiting = Waiting()
+        self.replay = Replay(self.inputs.size, actions.size)
+        self.basis = Basis(self.inputs.size)
+        # GAE is a bet too: that the critic and the discount leave nothing out.
+        self.on_gae = Bet(actions.size, self.thresholds)
+        self.on_outcomes = Bet(actions.size, self.thresholds)
+        for name in ("reward_unit", "information"):
+            self.register_buffer(name, torch.zeros(()))
+        self.register_buffer("has_evidence", torch.tensor(False))
+        for name in ("batches", "fitted_at"):
+            self.register_buffer(name, torch.tensor(0))
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
-        """A weighted mean of GAE's advantage and the chosen outcomes, so no reward counts twice."""
         plain = super().credit(batch)
-        if not self.gates.strength.any():
+        if not self.has_evidence:
             return GatedBatch(**vars(plain), plain=plain)
-        reading = self._read(batch, plain)
-        verdict = judge(
-            self.evidence, self.gates, reading.situations, reading.halves, reading.outcomes
-        )
-        gae = verdict.keeps_gae * plain.weighted()["advantage"]
-        weight = verdict.keeps_gae * plain.weight + verdict.weight / self.unit
+        assert plain.advantage is not None
+        steps = self.inputs(batch)
+        features = self.basis(steps.inputs)
+        odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
+        attention, gap = odds.clamp_max(1), self._uniform_gap(batch)
+        advantage, weight, openness = plain.advantage, plain.weight, None
+        spread = rules.curiosity(odds, self.thresholds.curiosity)[..., None] * gap / weight
+        if self.on_gae.chosen.any():
+            said = self.on_gae(features, self.basis.information)
+            own = self._gradient(batch, said.rest) + self._exploration(said, attention) * gap
+            spread = spread.lerp(own, said.openness[..., None])
+        if self.on_outcomes.chosen.any():
+            said = self.on_outcomes(features, self.basis.information)
+            openness = said.openness
+            own = self._gradient(batch, said.effect + said.rest)
+            own += self._exploration(said, attention) * gap
+            spread = spread.lerp(own, openness[..., None])
+            advantage = advantage.lerp(self._correction(batch, steps, said), openness)
+            gain = self.thresholds.gain / (self.on_outcomes.size * self.reward_unit)
+            weight = weight + gain * attention * openness
         return GatedBatch(
-            advantage=(gae + verdict.weight * verdict.advantage) / weight,
+            advantage=advantage,
+            spread=spread,
             weight=weight,
             value_targets=plain.value_targets,
             plain=plain,
-            reading=reading,
-            verdict=verdict,
+            openness=openness,
         )
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
         assert isinstance(credit, GatedBatch)
-        self.contexts.features.update(batch.features)
-        if not self.unit:
-            sizes = batch.rewards.abs()
+        self.inputs.update(batch)
+        if not self.reward_unit:
+            sizes = _paid(batch).abs()
             total, count = sum_over_learners(torch.stack([sizes.sum(), sizes.sign().sum()]))
-            self.unit.copy_(total / count.clamp_min(1))
-        if self.unit:
-            reading = credit.reading or self._read(batch, credit.plain)
-            score = fold(self.actions.score(batch.policy, batch.actions), _DIRECTIONS)
-            variance = fold(self.actions.score_variance(batch.policy), _DIRECTIONS)
-            steps = reading.situations, reading.halves, score, variance, reading.outcomes
-            met = self.evidence.update(*(part.flatten(0, 1) for part in steps))
-            self.gates.decide(self.evidence, met)
-        return self._metrics(credit)
+            self.reward_unit.copy_(total / count.clamp_min(1))
+        steps = self.inputs(batch)
+        drawn = self._draw(batch, steps, credit.plain)
+        self.replay.add(self.waiting.settle(*drawn, self._labelled(batch, steps)))
+        news = self.replay.added - self.fitted_at
+        if self.replay.size >= _FEWEST_DECISIONS and news >= _REFIT_AFTER * self.replay.size:
+            self.fitted_at.copy_(self.replay.added)
+            self._refit()
+        return self._metrics(batch, credit)
 
     @torch.no_grad()
     def explain(self, batch: Trajectories) -> Tensor:
         """In GAE's units, so that an open gate shows by how much it amplifies its outcomes."""
         credit, by_gae = self.credit(batch), super().explain(batch)
-        if credit.reading is None or (verdict := credit.verdict) is None:
+        if credit.openness is None:
             return by_gae
-        rewards, chosen = batch.rewards / self.unit, verdict.chosen.to(by_gae)
-        shares = self.outcomes.shares(batch, rewards, credit.reading.sights, chosen)
-        gains = verdict.weight / credit.plain.weight
-        return by_gae * verdict.keeps_gae[..., None] + shares * gains[..., None]
+        at = credit.openness.nonzero(as_tuple=True)
+        shares = self._labelled(batch, self.inputs(batch)).shares(*at, self.on_outcomes.chosen)
+        mixed = by_gae[at].lerp(shares * self.reward_unit, credit.openness[at][:, None])
+        return by_gae.index_put_(at, mixed * (credit.weight / credit.plain.weight)[at][:, None])
 
-    def _read(self, batch: Trajectories, plain: Credit) -> Reading:
-        contexts = self.contexts
-        standard = contexts.standard(batch.features)
-        sights = contexts.sign(standard, contexts.standard(batch.next_features), beyond=_STRIKING)
-        sums = self.outcomes.sums(batch, batch.rewards / self.unit, sights)
+    def _draw(
+        self, batch: Trajectories, steps: Steps, plain: Credit
+    ) -> tuple[Decisions, Tensor, Tensor]:
+        """The steps to replay, with their rows and times."""
         assert plain.advantage is not None
-        whole = generalized_advantage(batch, self.settings.discount, 1.0)
-        return Reading(
-            contexts.situations(standard, batch.episode_steps),
-            contexts.halves(standard),
-            sights,
-            torch.cat([sums, torch.stack([whole, plain.advantage], -1) / self.unit], -1),
+        # A generator of its own leaves PPO's minibatches as they would be without hindsight.
+        seed = hash((int(self.batches.add_(1)), learner_rank())) % 2**63
+        draws = torch.rand(2, *batch.rewards.shape, generator=torch.Generator().manual_seed(seed))
+        draws = draws.to(batch.rewards).clamp_min(TINY)
+        score, variance = self._standard_score(batch)
+        # An action that was all but certain tells little, so a few stand for many.
+        kept_share = (3 * score.abs().sum(-1)).clamp(0.05, 1)
+        odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
+        priority = ((odds / draws[0]).log() * (draws[1] < kept_share)).flatten()
+        picks = highest(priority, min(_MOST_STEPS, int((priority > 0).sum())))
+        at = picks // len(batch.times), picks % len(batch.times)
+        known = batch.rewards.new_zeros(len(picks), outcomes.OUTCOME_COUNT)
+        known[:, GAE.start] = plain.advantage[at] / self._unit
+        known[:, WHOLE.start] = -batch.values[at] / self._unit
+        decisions = Decisions(
+            priority=priority[picks],
+            weight=1 / kept_share[at],
+            variance=variance[at].mean(-1),
+            inputs=steps.inputs[at],
+            score=score[at],
+            outcomes=known,
         )
+        return decisions, *at
 
-    def _metrics(self, credit: GatedBatch) -> Metrics:
-        kinds = ("final", "by_size", "by_sight", "by_lag", "whole")
-        names = ("hindsight_bits", "hindsight_share", *(f"gate_{kind}" for kind in kinds))
-        if credit.verdict is None:
-            return dict.fromkeys(names, torch.zeros_like(self.unit))
-        verdict = credit.verdict
-        gae = credit.plain.weighted()["advantage"] * verdict.keeps_gae
-        hindsight = (credit.weighted()["advantage"] - gae).square().sum()
-        values = [
-            in_bits(verdict.correlation.square().mean() / 2),
-            hindsight / (hindsight + gae.square().sum()).clamp_min(1e-12),
-            *(verdict.chosen[..., getattr(self.outcomes, k)].any(-1).float().mean() for k in kinds),
-        ]
-        return dict(zip(names, values, strict=True))
+    def _refit(self) -> None:
+        thresholds, decisions = self.thresholds, self.replay.decisions
+        fit = Fit(self.basis, decisions)
+        held_out = fit.held_out()
+        z = z_scores(held_out, fit.surprises)
+        significant = rules.is_significant(z, thresholds.significance)
+        self.has_evidence.copy_(significant.any())
+        z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
+        leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
+        leads[outcomes.NEAR] = False
+        chosen = rules.clearest_split(z, significant, leads)
+        self.on_outcomes.place(fit, held_out, chosen, z * leads)
+        only_gae = significant & outcomes.columns(GAE).to(z.device)
+        self.on_gae.place(fit, held_out, only_gae, z)
+        self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))
+
+    def _correction(self, batch: Trajectories, steps: Steps, said: Prediction) -> Tensor:
+        """[N, T], what the classifier got wrong about the chosen outcomes of the sampled action.
+
+        With it the credit is doubly robust, so the policy can learn cues that the classifier blurs.
+        """
+        bet = self.on_outcomes
+        usable = (said.openness * batch.ended.gather(1, batch.last_times)).flatten()
+        picks = highest(usable, min(_MOST_STEPS, int((usable > 0).sum())))
+        at = picks // len(batch.times), picks % len(batch.times)
+        seen = self._labelled(batch, steps).outcomes(*at) @ bet.chosen
+        seen -= bet.chosen[WHOLE] * batch.values[at] / self._unit
+        policy = batch.policy[at]
+        effect = said.effect[at] * self._slope(policy)
+        expected = (effect * self.actions.score(policy, batch.actions[at])).sum(-1)
+        errors = (seen - said.baseline[at] - expected) * (bet.size / bet.noise).clamp_max(1)
+        return torch.zeros_like(batch.rewards).index_put_(at, errors * self._unit)
+
+    def _gradient(self, batch: Trajectories, effect: Tensor) -> Tensor:
+        """[N, T, P], E[score * outcome] if the action has this `effect` on the outcome."""
+        values = effect * self._slope(batch.policy) * self._unit
+        if not isinstance(self.actions, Categorical):
+            return self.actions.score_variance(batch.policy) * values
+        step = 0.05 / values.abs().amax(-1, keepdim=True).clamp_min(TINY)
+        return self.actions.expected_score(batch.policy, batch.policy + step * values) / step
+
+    def _exploration(self, said: Prediction, attention: Tensor) -> Tensor:
+        effect = said.effect.abs() + said.rest.abs()
+        push = rules.exploration(effect, said.doubt * attention, self.thresholds.exploration)
+        return push[..., None] * self._unit
+
+    def _uniform_gap(self, batch: Trajectories) -> Tensor:
+        """[N, T, P], uniform - π over the legal actions. A Gaussian rules none out, and gets 0."""
+        if not isinstance(self.actions, Categorical):
+            return torch.zeros_like(batch.policy)
+        return self.actions.expected_score(batch.policy, batch.policy * (batch.policy < -1e3))
+
+    def _standard_score(self, batch: Trajectories) -> tuple[Tensor, Tensor]:
+        """The score and its variance, scaled to at most a fair coin's."""
+        variance = self.actions.score_variance(batch.policy)
+        scale = (4 * variance).clamp_min(1)
+        return self.actions.score(batch.policy, batch.actions) * scale.rsqrt(), variance / scale
+
+    def _slope(self, policy: Tensor) -> Tensor:
+        """Turns an effect into the coefficient of the score in the advantage."""
+        if isinstance(self.actions, Categorical):
+            # Each effect compares one action with the others, so the differences count twice.
+            sizes = getattr(self.actions, "sizes", [self.actions.size])
+            return policy.new_tensor([1 - 1 / size for size in sizes for _ in range(size)])
+        return (4 * self.actions.score_variance(policy)).clamp_min(1).rsqrt()
+
+    @property
+    def _unit(self) -> Tensor:
+        return torch.where(self.reward_unit > 0, self.reward_unit, 1.0)
+
+    def _labelled(self, batch: Trajectories, steps: Steps) -> LabelledRewards:
+        markers = self.inputs.markers(batch, steps, self.thresholds.unusual)
+        gamma, rewards = self.settings.objective_discount, _paid(batch)
+        if self.settings.gamma is not None:
+            # The logged return stops at a time limit, but a discounted one goes on.
+            rewards = rewards + gamma * batch.truncated * batch.bootstraps
+        return LabelledRewards(batch, rewards / self._unit, markers, gamma)
+
+    def _metrics(self, batch: Trajectories, credit: GatedBatch) -> Metrics:
+        opened = share = torch.zeros_like(self.reward_unit)
+        if credit.openness is not None:
+            opened = credit.openness.mean()
+            sizes = (credit.gradient(self.actions, batch).square().sum(-1)) * credit.weight.square()
+            share = (sizes * credit.openness).sum() / sizes.sum().clamp_min(TINY)
+        chosen = self.on_outcomes.chosen
+        gates = {f"gate_{name}": opened * chosen[at].max() for name, at in outcomes.KINDS.items()}
+        return {"hindsight_bits": in_bits(self.information), "hindsight_share": share} | gates
+
+
+def _paid(batch: Trajectories) -> Tensor:
+    return batch.rewards if batch.paid_rewards is None else batch.paid_rewards

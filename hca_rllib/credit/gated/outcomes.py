@@ -1,90 +1,91 @@
-"""The outcomes that an action may have caused: parts of its return, told apart in several ways."""
+"""The outcomes that an action may have caused: parts of its return, told apart in several ways.
 
+The first columns hold the rewards at lags 0 to 7, and the one that ends the episode. The rewards in
+between are split three times over: by lag, by size, and by the feature that marks them.
+"""
+
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
 
 from hca_rllib.credit.trajectories import Trajectories
-from hca_rllib.networks.scan import sum_backward
 
-# Rewards fewer steps away than this are near, and GAE already credits most of them.
-NEAR = 8
-_LAG_PERIOD = 64
-# Sizes are powers of two around the typical reward, for each sign.
-_DOUBLINGS = 4
-_SIZES = 2 * (2 * _DOUBLINGS + 1)
+NEAR_LAGS = 8
+LAG_PERIOD = 64  # lags a period apart share a column, so any lag has one
+DOUBLINGS = 4  # sizes are powers of two around the typical reward, for each sign
+MARKERS = 32
+
+_WIDTHS = NEAR_LAGS, 1, LAG_PERIOD, 2 * (2 * DOUBLINGS + 1), MARKERS, 1, 1
+NEAR, FINAL, BY_LAG, BY_SIZE, BY_MARKER, WHOLE, GAE = (
+    slice(*pair) for pair in pairwise(accumulate(_WIDTHS, initial=0))
+)
+OUTCOME_COUNT = GAE.stop
+KINDS = {
+    "final": FINAL,
+    "by_lag": BY_LAG,
+    "by_size": BY_SIZE,
+    "by_sight": BY_MARKER,
+    "whole": WHOLE,
+}
 
 
-class Outcomes:
-    """Columns of discounted rewards after a step, and where each kind lies among them.
+def columns(*kinds: slice) -> Tensor:
+    """[K] bool."""
+    mask = torch.zeros(OUTCOME_COUNT, dtype=torch.bool)
+    for kind in kinds:
+        mask[kind] = True
+    return mask
 
-    `near` has the rewards at lags 0 to 7, and `final` the one that ends the episode. The rewards
-    in between are split three times over: by size, by the sign seen with them, and by lag.
-    Within one such view no reward is in two columns. `whole` and `gae` are advantages.
-    """
 
-    def __init__(self, signs: int, gamma: float) -> None:
-        self.gamma = gamma
-        self._sights = 2 * signs
-        stops = list(accumulate([0, NEAR, _LAG_PERIOD, 1, _SIZES, self._sights, 1, 1]))
-        kinds = [slice(*pair) for pair in pairwise(stops)]
-        self.near, self.by_lag, self.final, self.by_size, self.by_sight = kinds[:5]
-        self.whole, self.gae = kinds[5:]
-        self.count = stops[-1]
+@dataclass(frozen=True)
+class LabelledRewards:
+    """A batch's rewards [N, T], in units of the typical one, ready to be sorted into outcomes."""
 
-    def sums(self, batch: Trajectories, rewards: Tensor, sights: Tensor) -> Tensor:
-        """[N, T, K - 2]: all columns but the two advantages."""
-        middle = rewards * ~batch.ended
-        near = self._ahead(batch, middle, 0, NEAR)
-        near[..., 0] = rewards
-        by_lag = self._ahead(batch, self._every_period(batch, middle), NEAR, _LAG_PERIOD)
-        final = self._ahead(batch, batch.sum_ahead(rewards - middle, self.gamma), 1, 1)
-        marked = self._marked(batch, rewards, sights)
-        # Most sizes and sights never occur in a given env.
-        used = marked.flatten(0, 1).any(0).nonzero()[:, 0]
-        far = self._ahead(batch, batch.sum_ahead(marked[..., used], self.gamma), NEAR, 1)[:, :, 0]
-        return torch.cat([near, by_lag, final, marked.zero_().index_copy_(2, used, far)], -1)
+    batch: Trajectories
+    rewards: Tensor
+    markers: Tensor  # 1 + the marker of each reward, or 0 if it has none
+    gamma: float
 
-    def shares(
-        self, batch: Trajectories, rewards: Tensor, sights: Tensor, chosen: Tensor
-    ) -> Tensor:
-        """[N, T, T], what the reward at t adds to the columns `chosen` [N, T, K] for step s."""
-        lags = (batch.times - batch.times[:, None]).clamp_min(0)
-        columns = torch.where(lags < NEAR, lags, NEAR + (lags - NEAR) % _LAG_PERIOD)
-        timed = chosen.gather(2, columns.expand(len(chosen), -1, -1))
-        is_final = batch.ended[:, None] & (lags > 0)
-        plain = torch.where(is_final, chosen[..., self.final], timed) + chosen[..., self.whole]
-        marks = chosen[..., self.by_size.start : self.by_sight.stop]
-        marked = marks @ self._marked(batch, rewards, sights).mT * (lags >= NEAR)
-        return (plain * rewards[:, None] + marked) * batch.pair_weights(self.gamma)
+    def outcomes(self, rows: Tensor, times: Tensor) -> Tensor:
+        """[S, K], what the batch pays to S decisions. A negative time lies in an earlier batch."""
+        sums = self.rewards.new_zeros(len(rows), OUTCOME_COUNT)
+        for column, amount in self._payments(rows, times):
+            sums.scatter_add_(1, column, amount)
+        sums[:, WHOLE.start] = sums[:, : BY_LAG.stop].sum(1)
+        return sums
 
-    def _marked(self, batch: Trajectories, rewards: Tensor, sights: Tensor) -> Tensor:
-        """[N, T, K'], each reward in its size column and its sight column."""
-        middle = rewards * ~batch.ended
-        pays = middle != 0
-        doublings = rewards.abs().log2().round().clamp(-_DOUBLINGS, _DOUBLINGS).long()
-        sizes = one_hot(2 * (doublings + _DOUBLINGS) + (rewards > 0), _SIZES)
+    def shares(self, rows: Tensor, times: Tensor, chosen: Tensor) -> Tensor:
+        """[S, T], what each reward adds to the `chosen` [K] outcomes of each decision."""
+        timed, *others = self._payments(rows, times)
+        shares = timed[1] * chosen[WHOLE]
+        for column, amount in (timed, *others):
+            shares += amount * chosen[column]
+        return shares
+
+    def _payments(self, rows: Tensor, times: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each way to split the rewards: their columns and discounted amounts, both [S, T]."""
+        batch, rewards = self.batch, self.rewards
+        lags = batch.times - times[:, None]
+        last_times = batch.last_times[rows, times.clamp_min(0)]
+        weights = ((lags >= 0) & (batch.times <= last_times[:, None])).to(rewards.dtype)
+        lags.clamp_min_(0)
+        if self.gamma < 1:
+            weights *= self.gamma ** lags.to(rewards.dtype)
+        is_final, is_far = batch.ended[rows] & (lags > 0), lags >= NEAR_LAGS
+        timing = torch.where(is_far, BY_LAG.start + (lags - NEAR_LAGS) % LAG_PERIOD, lags)
+        between = weights * (is_far & ~is_final)
+
+        doublings = rewards.abs().log2().round().clamp(-DOUBLINGS, DOUBLINGS).long()
+        sizes = BY_SIZE.start + 2 * (doublings + DOUBLINGS) + (rewards > 0)
         # Actions change what is seen far more than what is paid, so only unusual pay counts.
-        surplus = (rewards - middle.sum() / pays.sum().clamp_min(1)) * pays
-        seen = one_hot(sights, 1 + self._sights)[..., 1:]
-        return torch.cat([sizes * middle[..., None], seen * surplus[..., None]], -1)
-
-    def _ahead(self, batch: Trajectories, terms: Tensor, first: int, count: int) -> Tensor:
-        """[N, T, count, ...], γ^lag terms[t + lag] from lag `first` on, within t's episode."""
-        lags = torch.arange(first, first + count, device=terms.device)
-        times = batch.times[:, None] + lags
-        weights = (times <= batch.last_times[..., None]) * self.gamma ** lags.to(terms.dtype)
-        later = terms[:, times.clamp_max(len(times) - 1)]
-        return later * (weights if terms.ndim == 2 else weights[..., None])
-
-    def _every_period(self, batch: Trajectories, terms: Tensor) -> Tensor:
-        """Σ_k γ^(kP) terms[t + kP]. Lags a period apart share a column, so any lag has one."""
-        carry = (batch.times + _LAG_PERIOD <= batch.last_times) * self.gamma**_LAG_PERIOD
-        padding = (0, -terms.shape[1] % _LAG_PERIOD)
-        terms, carry = (
-            pad(part.to(terms.dtype), padding).unflatten(1, (-1, _LAG_PERIOD))
-            for part in (terms, carry)
-        )
-        return sum_backward(terms, carry).flatten(1)[:, : len(batch.times)]
+        pays = (rewards != 0) & ~batch.ended
+        usual = (rewards * pays).sum() / pays.sum().clamp_min(1)
+        surplus = (rewards - usual) * (pays & (self.markers > 0))
+        marked = BY_MARKER.start + (self.markers - 1).clamp_min(0)
+        return [
+            (timing.masked_fill_(is_final, FINAL.start), weights * rewards[rows]),
+            (sizes[rows], between * rewards[rows]),
+            (marked[rows], between * surplus[rows]),
+        ]

@@ -1,0 +1,91 @@
+"""A bet that some outcomes carry an action's effect, and the estimate of all that they leave out."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hca_rllib.credit.gated import rules
+from hca_rllib.credit.gated.classifier import LANDMARKS, RIDGE, TINY, Fit, evaluate, z_scores
+from hca_rllib.credit.gated.outcomes import OUTCOME_COUNT, WHOLE, columns
+from hca_rllib.credit.gated.thresholds import Thresholds
+
+_LEADS = 4  # the clearest outcomes, whose effects mark the states in which the bet applies
+
+
+class Prediction(NamedTuple):
+    """For some states [...]. Effects are [..., P], in units of the typical reward."""
+
+    openness: Tensor
+    effect: Tensor  # on the chosen outcomes
+    rest: Tensor  # on all other rewards
+    doubt: Tensor  # the share of the prior uncertainty about `rest` that remains
+    baseline: Tensor  # the mean of the chosen outcomes
+
+
+class Bet(nn.Module):
+    chosen: Tensor  # [K], 1 for the outcomes that are bet on
+    leads: Tensor  # [H, _LEADS, P]
+    lead_noise: Tensor  # [_LEADS]
+    size: Tensor  # of the clearest outcome's effect, where it has one
+    effect: Tensor  # [H, P]
+    baseline: Tensor  # [1 + H]
+    noise: Tensor  # of the chosen outcomes
+    rest_moments: Tensor  # [H, P]
+    rest_variance: Tensor  # [1 + H]
+    rest_is_clear: Tensor
+
+    def __init__(self, score_size: int, thresholds: Thresholds) -> None:
+        super().__init__()
+        self.thresholds = thresholds
+        shapes = {
+            "chosen": [OUTCOME_COUNT],
+            "leads": [LANDMARKS, _LEADS, score_size],
+            "lead_noise": [_LEADS],
+            **dict.fromkeys(("effect", "rest_moments"), (LANDMARKS, score_size)),
+            **dict.fromkeys(("baseline", "rest_variance"), (1 + LANDMARKS,)),
+            **dict.fromkeys(("size", "noise"), ()),
+        }
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
+        self.register_buffer("rest_is_clear", torch.tensor(False))
+
+    def place(self, fit: Fit, held_out: Tensor, chosen: Tensor, lead_z: Tensor) -> None:
+        """`lead_z` [K] is 0 for outcomes that may not lead."""
+        mix = self.chosen.copy_(chosen)
+        if not chosen.any():
+            return
+        best = (lead_z * mix).topk(_LEADS)
+        alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
+        self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
+        self.lead_noise.copy_(torch.stack([fit.noise(one) for one in alone]))
+        squares = (fit.features @ self.leads[:, 0]).square().amax(1)
+        self.size.copy_((squares.square().sum() / squares.sum().clamp_min(TINY)).sqrt())
+        self.effect.copy_(fit.coefficients(mix))
+        self.baseline.copy_(fit.baseline @ mix)
+        self.noise.copy_(fit.noise(mix))
+
+        rest = columns(WHOLE).to(mix) - mix
+        surprises = fit.surprises @ rest
+        self.rest_moments.copy_(fit.moments @ rest)
+        self.rest_variance.copy_(fit.mean(surprises.square()))
+        self.rest_is_clear.copy_(
+            z_scores(held_out @ rest, surprises) > self.thresholds.significance
+        )
+
+    def forward(self, features: Tensor, information: Tensor) -> Prediction:
+        squares = features.square()
+        error = (squares @ (information / (information + RIDGE).square())).sqrt().clamp_min(TINY)
+        leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
+        # A fitted variance can come out too low, and even below zero.
+        variance = evaluate(features, self.rest_variance).maximum(self.rest_variance[0] / 2)
+        prior = self.thresholds.rest_prior * leads.amax(-1)
+        ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
+        shrunk = features / (information + ridge)
+        return Prediction(
+            openness=rules.openness((leads / self.lead_noise).amax(-1) / error),
+            effect=features @ self.effect,
+            rest=shrunk @ self.rest_moments,
+            doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),
+            baseline=evaluate(features, self.baseline),
+        )

@@ -1,0 +1,79 @@
+"""The rules that turn evidence into credit. docs/gated.md gives each one's ablation."""
+
+import torch
+from torch import Tensor
+
+from hca_rllib.credit.gated import outcomes
+
+_LARGEST_DEVIATION = 6.0
+_RAREST_REPLAY = 1 / 64
+
+
+def replay_odds(deviation: Tensor, unusual: float) -> Tensor:
+    """Rule 1: study unusual steps. From 1 up, a step is always replayed.
+
+    `deviation` is a step's largest standard score. A few decisions would otherwise be lost among
+    the many steps in which nothing happens.
+    """
+    return ((deviation.clamp_max(_LARGEST_DEVIATION) / unusual) ** 6).clamp_min(_RAREST_REPLAY)
+
+
+def is_significant(z: Tensor, significance: float) -> Tensor:
+    """Rule 2: an outcome [K] counts if held-out decisions confirm it.
+
+    The best of m tests reaches z² of about 3 log m by luck, so a kind with m columns pays that.
+    """
+    penalty = torch.zeros_like(z)
+    for kind in (outcomes.NEAR, *outcomes.KINDS.values()):
+        penalty[kind] = 3 * z.new_tensor(kind.stop - kind.start).log()
+    return z > (significance**2 + penalty).sqrt()
+
+
+def beats_gae(z: Tensor, z_of_gae: Tensor, lead_over_gae: float) -> Tensor:
+    """Rule 3: leave to GAE the effects [K] that it shows well enough itself."""
+    return z > lead_over_gae * z_of_gae
+
+
+def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
+    """Rule 4: count each reward once. Gives the outcomes [K] to credit, which may be none.
+
+    They are the significant ones that do not overlap the clearest far outcome among `leads`.
+    """
+    shared = outcomes.NEAR, outcomes.FINAL
+    splits = [(*shared, kind) for kind in (outcomes.BY_LAG, outcomes.BY_SIZE, outcomes.BY_MARKER)]
+    masks = torch.stack([outcomes.columns(*kinds) for kinds in (*splits, [outcomes.WHOLE])])
+    masks = masks.to(z.device)
+    far = leads & ~outcomes.columns(outcomes.NEAR, outcomes.GAE).to(z.device)
+    best = (masks * far * z).amax(1).argmax()
+    return masks[best] & significant & far.any()
+
+
+def openness(local_z: Tensor) -> Tensor:
+    """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1."""
+    return ((local_z - 2) / 2).clamp(0, 1)
+
+
+def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
+    """Rule 6: bet that the other rewards matter little, until evidence says otherwise.
+
+    Gives the ridge for a normal prior on their effect, with `prior` as its standard deviation.
+    """
+    return torch.where(is_clear, 1.0, (variance / prior.square().clamp_min(1e-12)).clamp(1, 1e12))
+
+
+def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
+    """Rule 7: keep every action alive while a bet is in doubt, so that the bet can be lost.
+
+    Gives the size of a push toward the uniform policy. Against an `effect` [..., P] on the return,
+    the other actions together settle at a chance of about `floor * doubt`.
+    """
+    return 2 * floor * doubt * effect.abs().amax(-1)
+
+
+def curiosity(odds: Tensor, budget: float) -> Tensor:
+    """Rule 8: stay undecided at unusual steps until something is known about them.
+
+    Gives the size of a push toward the uniform policy, which averages to at most `budget`. What is
+    learned elsewhere would otherwise carry over, and end the trials that could show an effect.
+    """
+    return (budget * odds / odds.mean()).clamp_max(1)

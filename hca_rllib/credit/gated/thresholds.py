@@ -1,0 +1,27 @@
+"""The thresholds of `gated`. `credit_config` overrides them by name; docs/gated.md has the table."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from hca_rllib.errors import UserError
+from hca_rllib.settings.checks import is_number
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    unusual: float = 3.0  # a step with a feature this many deviations out is always replayed
+    significance: float = 3.25  # the held-out z score at which an outcome tells the action
+    lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
+    rest_prior: float = 1.0  # the expected effect of the other rewards, relative to the known one
+    exploration: float = 0.025  # the chance kept for other actions while that effect is unknown
+    curiosity: float = 0.02  # the mean push toward uniform where no effect is known
+    gain: float = 30.0  # the size of hindsight's credit at an unusual step; GAE's is about 1
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        names = [field.name for field in fields(cls)]
+        for name, value in config.items():
+            if name in names and not (is_number(value) and value >= 0):
+                raise UserError(f"credit_config.{name} must be 0 or more, not {value!r}.")
+        # Other keys may belong to a subclass, or to another estimator in the same sweep.
+        return cls(**{name: config[name] for name in names if name in config})
