@@ -19,6 +19,23 @@ PACKAGES = {
 }
 OFFLINE = ("--quiet", "--no-deps", "--no-index", "--no-build-isolation")
 
+SCRIPT = """
+import sys
+from gymnasium.envs.classic_control import CartPoleEnv
+import hca_rllib
+from hca_rllib.cli.main import app
+
+class MyEnv(CartPoleEnv):
+    pass
+
+if __name__ == "__main__":
+    assert hca_rllib.__file__.startswith(sys.prefix)
+    hca_rllib.train(MyEnv, steps=1, out="mine")
+    assert hca_rllib.load_policy("mine").act(MyEnv().reset()[0]) in (0, 1)
+    app(["report", "mine"], standalone_mode=False)
+    app(["export", "mine", "--out", "mine.onnx"], standalone_mode=False)
+"""
+
 
 def call(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
@@ -44,7 +61,7 @@ def files_under(folder):
 
 
 @pytest.mark.parametrize("packaged", [wheel, git_url])
-def test_an_installed_package_is_whole_and_trains_an_example_by_name(packaged, tmp_path):
+def test_an_installed_package_is_whole_and_works_outside_the_checkout(packaged, tmp_path):
     source, environment = tmp_path / "source", tmp_path / "environment"
     for folder in PACKAGES:
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.pyc"))
@@ -60,5 +77,10 @@ def test_an_installed_package_is_whole_and_trains_an_example_by_name(packaged, t
 
     for folder, installed in PACKAGES.items():
         assert files_under(ROOT / folder) <= files_under(site / installed)
-    call(environment / "bin/hca", "train", "key-to-door", "--steps", "1", cwd=tmp_path)
-    assert open_run(tmp_path / "runs/key-to-door").status == "finished"
+    if packaged is git_url:
+        call(environment / "bin/hca", "train", "key-to-door", "--steps", "1", cwd=tmp_path)
+        assert open_run(tmp_path / "runs/key-to-door").status == "finished"
+    else:
+        (tmp_path / "script.py").write_text(SCRIPT)
+        call(environment / "bin/python", "script.py", cwd=tmp_path)
+        assert (tmp_path / "report.html").exists() and (tmp_path / "mine.onnx").exists()

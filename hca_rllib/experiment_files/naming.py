@@ -27,4 +27,10 @@ def folder_name(text: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(to_json(value), separators=(",", ":"))
+    if isinstance(value, tuple):
+        return f"({','.join(map(_text, value))})"
+    return (
+        str(value)
+        if isinstance(value, str | float)
+        else json.dumps(to_json(value), separators=(",", ":"))
+    )

@@ -102,8 +102,7 @@ def test_a_run_over_two_nodes_outlives_one_and_saves_when_stopped(
         return max((int(p.stem[5:]) for p in folder.glob("bucket/checkpoints/step-*")), default=0)
 
     def trained_past(steps):
-        status = folder / "bucket/status.json"
-        assert not status.exists() or '"failed"' not in status.read_text()
+        assert not (folder / "bucket/train.log").exists()  # uploaded when the job ends
         return saved_steps() > steps
 
     wait_for(lambda: trained_past(0))
@@ -117,7 +116,7 @@ def test_a_run_over_two_nodes_outlives_one_and_saves_when_stopped(
     subprocess.run([Path(sys.executable).with_name("ray"), *stop[1:]], check=True)
     run = open_run(uri)
     assert run.status == "interrupted" and run.progress()[:1] == first_row
-    check_curve(run)
+    check_curve(run, batch=2048)  # 1,024 steps for each learner
 
 
 def test_a_job_that_cannot_work_is_refused_before_it_is_sent(hca, folder):
