@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from hca_rllib.credit.fitted import in_bits
-from hca_rllib.credit.recording import MIN_EPISODES, Recording
+from hca_rllib.credit.recording import MIN_EPISODES, Recording, require_episodes
 from hca_rllib.credit.reward_lags import alarm_threshold
 from hca_rllib.networks.hindsight import ReturnClassifier
 from hca_rllib.networks.layers import MLP
@@ -83,6 +83,7 @@ class Information:
 
 def measure_information(recording: Recording, gamma: float = 1.0, seed: int = 0) -> Information:
     """Each half of the episodes is scored by a classifier that learned from the other half."""
+    require_episodes(len(recording.lengths))
     steps = recording.steps[:, None]
     situations = _standard(torch.cat([recording.features, steps == 0, steps.log1p()], 1))
     returns = _standard(recording.returns(gamma))
@@ -95,7 +96,7 @@ def measure_information(recording: Recording, gamma: float = 1.0, seed: int = 0)
         checks = places // 2 % _CHECK_EVERY == 0
         for half in (places % 2 == 0, places % 2 == 1):
             gain = _fit_hindsight(recording, inputs, surprises, ~half & ~checks, ~half & checks)
-            gains[half] = in_bits(_evaluate(gain, half.nonzero()[:, 0]))
+            gains[half] = in_bits(evaluate_in_parts(gain, half.nonzero()[:, 0]))
     return Information(recording, gains)
 
 
@@ -119,8 +120,8 @@ def _surprises(situations: Tensor, returns: Tensor) -> Tensor:
         return -standard.abs() - scale.log()
 
     rows = torch.arange(len(returns))
-    _maximise(model, log_likelihood, rows, rows, _ROUNDS // 3)
-    return _evaluate(lambda part: surprises(part)[0], rows)
+    maximise(model, log_likelihood, rows, rows, _ROUNDS // 3)
+    return evaluate_in_parts(lambda part: surprises(part)[0], rows)
 
 
 def _fit_hindsight(
@@ -135,27 +136,27 @@ def _fit_hindsight(
         hindsight = family.shifted(recording.policy[rows], shift)
         return family.log_prob(hindsight, recording.actions[rows]) - log_priors[rows]
 
-    _maximise(classifier, gain, learning.nonzero()[:, 0], checking.nonzero()[:, 0], _ROUNDS)
+    maximise(classifier, gain, learning.nonzero()[:, 0], checking.nonzero()[:, 0], _ROUNDS)
     return gain
 
 
-def _maximise(
+def maximise(
     model: nn.Module, score: Callable[[Tensor], Tensor], rows: Tensor, checks: Tensor, rounds: int
 ) -> None:
     """Leaves `model` as it was when it did best on `checks`, which may be untrained."""
     optimizer = FlatAdam(model.parameters(), _LR)
     checks = checks[torch.randperm(len(checks))[:_ROWS_AT_ONCE]]
-    best, kept = _evaluate(score, checks).mean(), copy.deepcopy(model.state_dict())
+    best, kept = evaluate_in_parts(score, checks).mean(), copy.deepcopy(model.state_dict())
     for done in range(rounds):
         optimizer.lr = _LR * math.cos(done / rounds * math.pi / 2) ** 2
         with torch.enable_grad():
             for minibatch in rows[torch.randint(len(rows), (_UPDATES_A_ROUND, _MINIBATCH))]:
                 optimizer.minimize(-score(minibatch).mean())
-        if (checked := _evaluate(score, checks).mean()) > best:
+        if (checked := evaluate_in_parts(score, checks).mean()) > best:
             best, kept = checked, copy.deepcopy(model.state_dict())
     model.load_state_dict(kept)
 
 
 @torch.no_grad()
-def _evaluate(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+def evaluate_in_parts(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     return torch.cat([function(part) for part in rows.split(_ROWS_AT_ONCE)])

@@ -1,4 +1,4 @@
-"""Whole episodes as flat arrays, which the information measures read."""
+"""Whole episodes as flat arrays, which the measures of information and effects read."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,7 @@ from hca_rllib.networks.scan import sum_backward
 
 MIN_EPISODES = 20
 _STEP_GROUPS = 64
+_GROUPS = 100
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Recording:
         in_range = (chosen == arrays[1]) & (chosen >= 0) & (chosen < size)
         if not (in_range.all() and chances.gather(1, chosen[:, None]).all()):
             raise UserError(f"Actions must be from 0 to {size - 1}, with a probability above 0.")
+        require_episodes(int(arrays[3].bool().sum()))
         whole = in_whole_episodes(arrays[3].bool())
         return cls(
             arrays[0][whole, None].flatten(1).float(),
@@ -61,13 +63,6 @@ class Recording:
             chances[whole].clamp_min(1e-30).log(),
             Categorical(size),
         )
-
-    def __post_init__(self) -> None:
-        if (count := int(self.ended.sum())) < MIN_EPISODES:
-            raise UserError(
-                f"The sample is too small to tell: it has {count} whole episodes, and needs "
-                f"{MIN_EPISODES}. Record more steps."
-            )
 
     @cached_property
     def episodes(self) -> Tensor:
@@ -89,6 +84,20 @@ class Recording:
         return torch.arange(len(self.ended)) - (self.last_rows + 1 - self.lengths[self.episodes])
 
     @cached_property
+    def steps_left(self) -> Tensor:
+        """[M], how many steps of its episode follow each step."""
+        return self.last_rows - torch.arange(len(self.ended))
+
+    @cached_property
+    def groups(self) -> list[Tensor]:
+        """Runs of rows that count as independent: whole episodes, or parts of very long ones."""
+        count = len(self.ended)
+        cuts = torch.arange(1, _GROUPS) * count // _GROUPS
+        is_short = self.lengths[self.episodes[cuts]] <= 2 * count // _GROUPS
+        cuts = (cuts - self.steps[cuts] * is_short).unique()
+        return list(torch.arange(count).tensor_split(cuts[cuts > 0]))
+
+    @cached_property
     def step_groups(self) -> list[tuple[range, Tensor]]:
         """Single steps, or in long episodes runs of steps, each with its rows."""
         edges = group_edges(int(self.lengths.max()), _STEP_GROUPS)
@@ -99,6 +108,14 @@ class Recording:
     def returns(self, gamma: float) -> Tensor:
         carry = gamma * (~self.ended).double()
         return sum_backward(self.rewards.double()[None], carry[None])[0].float()
+
+
+def require_episodes(count: int) -> None:
+    if count < MIN_EPISODES:
+        raise UserError(
+            f"The sample is too small to tell: it has {count} whole episodes, and needs "
+            f"{MIN_EPISODES}. Record more steps."
+        )
 
 
 def in_whole_episodes(ended: Tensor) -> Tensor:

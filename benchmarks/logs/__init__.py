@@ -1,0 +1,1 @@
+"""Checks `hca diagnose` and `hca explain` on generated logs whose answers are known."""

@@ -1,0 +1,93 @@
+"""Finds the ranges of lags in which rewards depend on the actions, and the effect at each lag."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from hca_rllib.credit.effects.covariances import Sums
+
+# A real score must beat all but two of these: a 0.5% chance of a false alarm in one scan.
+_SIGN_FLIPS, _ALLOWED_ABOVE = 599, 2
+_MOST_WINDOWS = 8
+
+
+class Profile(NamedTuple):
+    effects: Tensor  # [groups, bins], which add up to the size of the effect at each lag
+    variances: Tensor  # [bins], of those totals
+    direction: Tensor  # [terms], of the clearest effect
+
+
+def scan(sums: Sums, blocks: list[int]) -> Profile | None:
+    """None if no window of lags stands out from what chance gives.
+
+    Without an effect, each group's sum is as likely to have the other sign. So random signs show
+    how large the best of all windows gets by chance, with no formula for how windows overlap.
+    """
+    groups, _, bins = sums.products.shape
+    starts, stops = _windows(bins)
+
+    def by_window(values: Tensor) -> Tensor:
+        running = pad(values.double().cumsum(-1), (1, 0))
+        return (running[..., stops] - running[..., starts]).float()
+
+    products = by_window(sums.products)
+    # Where a rare action never met a rare reward, the groups' own spread is far too small.
+    variances = torch.maximum(products.square().sum(0), by_window(sums.variances))
+    standard = products * variances.rsqrt()
+    ends = torch.tensor(blocks) - 1
+
+    def strength(z_scores: Tensor) -> Tensor:
+        """χ² of each nested block of terms. Its cube root is close to normal."""
+        return z_scores.square().cumsum(-2)[..., ends, :] ** (1 / 3)
+
+    signs = torch.randint(2, (_SIGN_FLIPS, groups)) * 2.0 - 1
+    chance = torch.cat([strength(torch.tensordot(part, standard, 1)) for part in signs.split(32)])
+    centre, spread = chance.mean(0), chance.std(0).clamp_min(0.1)
+    threshold = ((chance - centre) / spread).amax((1, 2)).topk(_ALLOWED_ABOVE + 1).values[-1]
+
+    found: list[tuple[Tensor, Tensor]] = []
+    unexplained, places = sums.products.sum(0), torch.arange(bins)
+    nearby = torch.zeros(bins, dtype=torch.bool)
+    while len(found) < _MOST_WINDOWS:
+        z_scores = by_window(unexplained) * variances.rsqrt()
+        score, window = ((strength(z_scores) - centre) / spread).amax(0).max(0)
+        if score <= max(threshold, 2):
+            break
+        distance = torch.maximum(starts[window] - places, places + 1 - stops[window]).clamp_min(0)
+        inside = (distance == 0) & unexplained.any(0)
+        directions = _held_out_directions(sums.products[..., inside].sum(-1), blocks)
+        found.append((distance.where(unexplained.any(0), bins), directions))
+        unexplained[:, inside] = 0
+        nearby |= distance <= 2 * (stops[window] - starts[window])  # tails too faint to pass
+    if not found:
+        return None
+    distances, directions = (torch.stack(part) for part in zip(*found, strict=True))
+    effects = torch.einsum("bgt,gtb->gb", directions[distances.argmin(0)], sums.products)
+    spreads = (effects - effects.mean(0)).square().sum(0)
+    return Profile(effects * nearby, torch.maximum(spreads, sums.variances), directions[0].mean(0))
+
+
+def _windows(bins: int) -> tuple[Tensor, Tensor]:
+    """Overlapping runs of 1, 2, 4, … bins."""
+    windows = {
+        (start, min(start + 2**power, bins))
+        for power in range(bins.bit_length() + 1)
+        for start in range(0, bins, max(2**power // 4, 1))
+    }
+    starts, stops = torch.tensor(sorted(windows)).T
+    return starts, stops
+
+
+def _held_out_directions(products: Tensor, blocks: list[int]) -> Tensor:
+    """For each group, the effect's direction among the terms according to the other groups.
+
+    Noise then cannot add to the effect's size. Each block is shrunk as by James and Stein.
+    """
+    others = products.sum(0) - products
+    noise = (products - products.mean(0)).square().sum(0)
+    for start, end in zip([0, *blocks], blocks, strict=False):
+        power = others[:, start:end].square().sum(1, keepdim=True).clamp_min(1e-30)
+        others[:, start:end] *= (1 - noise[start:end].sum() / power).clamp_min(0.01)
+    return torch.nn.functional.normalize(others, eps=1e-30)
