@@ -1,68 +1,124 @@
 """A diagnosis in a few plain lines."""
 
 from itertools import groupby
-from statistics import median_low
 from typing import Any
 
 Result = dict[str, Any]
 
+# Below this, errors of the estimated policy are as large as the randomness that the test needs.
+LEAST_RANDOMNESS = 0.05
+_ESTIMATED = (
+    "The logging policy was estimated from the log. Anything that swayed its choices and that the "
+    "log leaves out can bias the answer; a `probability` column removes that risk."
+)
 # With λ = 0.95, GAE keeps about a third of a reward that comes this many steps later.
-LATE = 20
+_LATE = 20
 _MOST_SPANS = 3
 
 
 def recommend(result: Result) -> str | None:
-    """The `credit` to try, or None where the sample shows no effect of any action."""
-    if not (result["significant"] or _where_actions_matter(result)):
-        return None
-    lags = [group["reward_lag"] for group in _with_lags(result)]
-    return "gae" if lags and max(lags) < LATE else "gated"
+    """The `credit` to try, or None where the sample shows no effect of any action.
+
+    It is always the default: no sample can rule out a small late effect, which GAE would lose.
+    """
+    found = result["effect_found"] or result.get("significant") or any(map(_matters, _steps(result)))
+    return "gated" if found else None
+
+
+def title(result: Result) -> str:
+    return result.get("log") or f"{result['env']}, {result['policy']} policy"
 
 
 def describe(result: Result) -> list[str]:
-    low, high = result["information_interval"]
-    lines = [
-        f"{result['env']}, {result['policy']} policy: {result['episodes']:,} episodes, "
-        f"{result['env_steps']:,} steps.",
-        f"The return tells at least {result['information_bits']:.4f} bits about each action "
-        f"(that bound's 95% interval: {low:.4f} to {high:.4f}).",
-        f"Information sparsity: ε = {result['epsilon_bits']:.4f} bits, the most of "
-        f"{len(result['initial_policies'])} initial policies.",
-    ]
-    if piece := result["piece_length"]:
-        lines.append(f"No episode ended, so pieces of {piece:,} steps stand in for episodes.")
+    episodes = f"{result['episodes']:,} episode{'s' * (result['episodes'] != 1)}"
+    lines = [f"{title(result)}: {episodes}, {result['env_steps']:,} steps.", *result["notes"]]
     if result["credit"] is None:
-        return [*lines, _nothing_found(result)]
-    return [*lines, _where(result), _when(result), _advice(result)]
+        lines.append(cannot_tell(result))
+    else:
+        lines += [*_sizes(result), *_delays(result), *_by_step(result)]
+    if "information_bits" in result:
+        lines.append(_information(result))
+    if result["policy"] == "estimated":
+        lines.append(_ESTIMATED)
+    return lines + [_advice(result)] * bool(result["credit"])
 
 
-def _nothing_found(result: Result) -> str:
-    if result["policy"] == "trained":
-        return (
-            "No effect of any action was found. The policy may be sure of every action that "
-            "matters, or the sample too small to tell: try the uniform policy, or more --steps."
-        )
+def cannot_tell(result: Result) -> str:
     if not result["rewards_vary"]:
         return (
             "Every reward was the same, and no action changed a return. No credit estimator can "
             "learn from this: explore better, or add a reward for progress."
         )
+    start = "Cannot tell whether the actions matter"
+    if result.get("action_randomness", 1) < LEAST_RANDOMNESS:
+        return (
+            f"{start}: the action hardly varies once the rest of its row is known, so there is "
+            "nothing to compare it with. Log some random actions, or --drop any column that was "
+            "filled in after the action."
+        )
+    if result["policy"] == "trained":
+        return (
+            f"{start}. The policy may be sure of every action that matters, or the sample too "
+            "small to tell: try the uniform policy, or more --steps."
+        )
+    more = "rows" if "log" in result else "--steps"
     return (
-        "No effect of any action was found. Either there is none, or this sample is too small to "
-        "tell: try 10 times the --steps. If you train now, keep the default credit, gated."
+        f"{start}. Either they have no effect, or this sample is too small to tell: try 10 times "
+        f"the {more}.{_detectable(result)}"
     )
 
 
-def _where_actions_matter(result: Result) -> list[Result]:
-    return [group for group in result["by_step"] if _matters(group)]
+def _detectable(result: Result) -> str:
+    size = result["detectable_late_effect"]
+    return f" A late effect of about {size:.2g} a step would have shown." if size else ""
+
+
+def _sizes(result: Result) -> list[str]:
+    def size(key: str) -> str:
+        return "{:.3g} (95% interval {:.3g} to {:.3g})".format(result[key], *result[f"{key}_interval"])
+
+    now, late = result["immediate_effect"], result["late_effect"]
+    if now and late:
+        share = "{:.0%} ({:.0%} to {:.0%})".format(result["late_share"], *result["late_share_interval"])
+        return [
+            f"A step's action changes the reward by {size('immediate_effect')} at once, and by "
+            f"{size('late_effect')} later. So {share} of the effect comes late."
+        ]
+    if late:
+        return [f"A step's action changes later rewards by {size('late_effect')}. None shows at once."]
+    lines = [f"A step's action changes the reward by {size('immediate_effect')} at once."] if now else []
+    if not _late_steps(result):
+        lines.append(f"Cannot tell whether actions change later rewards.{_detectable(result)}")
+    return lines
+
+
+def _delays(result: Result) -> list[str]:
+    if not result["delay_quantiles"]:
+        return []
+    (early, median, late), intervals = result["delay_quantiles"], result["delay_intervals"]
+    first, middle, last = ("{} to {}".format(*interval) for interval in intervals)
+    line = f"The late part arrives {_later(median)}."
+    if intervals[0][0] < intervals[2][1]:
+        line = (
+            f"The late part's median delay is {median} step{'s' * (median != 1)} ({middle}). "
+            f"A tenth of it has arrived after {early} ({first}), and nine tenths after {late} ({last})."
+        )
+    if share := result["final_share"]:
+        line += f" {'All' if share > 0.995 else f'{share:.0%}'} of it shows in the episode's last reward."
+    return [line]
+
+
+def _steps(result: Result) -> list[Result]:
+    return result.get("by_step", [])
 
 
 def _matters(group: Result) -> bool:
     return group["significant"] or group["reward_lag"] is not None
 
 
-def _with_lags(result: Result) -> list[Result]:
-    return [group for group in result["by_step"] if group["reward_lag"] is not None]
+def _late_steps(result: Result) -> list[Result]:
+    """Where the test of single steps finds a later reward than the pooled test does."""
+    return [g for g in _steps(result) if (g["reward_lag"] or 0) > (result["longest_reward_lag"] or 0)]
 
 
 def _span(first: Result, last: Result) -> str:
@@ -70,46 +126,38 @@ def _span(first: Result, last: Result) -> str:
     return f"step {start}" if start == stop else f"steps {start} to {stop}"
 
 
-def _where(result: Result) -> str:
-    runs = [list(run) for matters, run in groupby(result["by_step"], _matters) if matters]
+def _by_step(result: Result) -> list[str]:
+    runs = [list(run) for matters, run in groupby(_steps(result), _matters) if matters]
     if not runs:
-        return "Actions matter, but the sample is too small to tell at which steps."
+        return []
     spans = [_span(run[0], run[-1]) for run in runs]
     if len(spans) > _MOST_SPANS:
         spans = [f"many of {_span(runs[0][0], runs[-1][-1])}"]
-    line = f"Actions matter at {', '.join(spans)}."
-    if clear := [group for group in result["by_step"] if group["significant"]]:
-        if 2 * len(clear) < sum(map(len, runs)):
-            line += " At most of them only single rewards show it."
-        peak = max(clear, key=lambda group: group["information_interval"][0])
-        bits = peak["information_bits"]
-        return f"{line} The return tells most about {_span(peak, peak)}: {bits:.3f} bits."
-    return f"{line} Single rewards show this, but it is lost in the return's noise."
+    line = f"Tested one at a time, actions show an effect at {', '.join(spans)}."
+    if late := _late_steps(result):
+        latest = max(late, key=lambda group: group["reward_lag"])
+        line += f" For {_span(latest, latest)} it comes about {_later(latest['reward_lag'])}."
+    return [line]
 
 
-def _when(result: Result) -> str:
-    if not (groups := _with_lags(result)):
-        return (
-            "The sample is too small to tell when their rewards arrive, or they change only the "
-            "rewards' spread."
-        )
-    usual = median_low(group["reward_lag"] for group in groups)
-    latest = max(groups, key=lambda group: group["reward_lag"])
-    line = f"Their rewards typically arrive {_later(usual)}"
-    if latest["reward_lag"] > usual:
-        line += f"; for {_span(latest, latest)}, {_later(latest['reward_lag'])}"
-    if (longest := result["longest_reward_lag"] or 0) > latest["reward_lag"]:
-        line += f". Smaller effects arrive up to {_later(longest)}"
-    return f"{line}."
+def _information(result: Result) -> str:
+    low, high = result["information_interval"]
+    return (
+        f"The return tells at least {result['information_bits']:.4f} bits about each action "
+        f"({low:.4f} to {high:.4f}), and ε = {result['epsilon_bits']:.4f} bits under the best of "
+        f"{len(result['initial_policies'])} initial policies."
+    )
 
 
 def _later(lag: int) -> str:
-    return {0: "at once", 1: "1 step later"}.get(lag, f"{lag} steps later")
+    return "1 step later" if lag == 1 else f"{lag} steps later"
 
 
 def _advice(result: Result) -> str:
-    if result["credit"] == "gae":
-        return f"Try --credit gae, the cheapest: most of each effect comes within {LATE} steps."
-    if _with_lags(result):
-        return f"Try --credit gated: some rewards come {LATE} or more steps after their action."
-    return "Try --credit gated: it is PPO until it finds a reward that depends on an action."
+    lags = [(result["delay_quantiles"] or [0])[-1], *(g["reward_lag"] for g in _late_steps(result))]
+    if max(lags) >= _LATE:
+        return (
+            "Train with the defaults, which find late rewards by themselves. Plain PPO "
+            "(--credit gae) credits rewards this late poorly."
+        )
+    return "Train with the defaults. With no long delay in sight, expect them to do about as well as PPO."

@@ -1,0 +1,25 @@
+"""Diagnoses a log."""
+
+from typing import Any
+
+from hca_rllib.credit.effects import Effects, measure_effects
+from hca_rllib.logs.log import Log
+from hca_rllib.logs.logging_policy import estimate_policy
+from hca_rllib.tools.diagnose.effects import effects_json
+from hca_rllib.tools.diagnose.findings import LEAST_RANDOMNESS, recommend
+
+
+def diagnose_log(log: Log, seed: int = 0) -> dict[str, Any]:
+    """docs/diagnose.md lists the result's keys."""
+    policy, effects = estimate_policy(log, seed), Effects()
+    if policy.randomness >= LEAST_RANDOMNESS:
+        effects = measure_effects(policy.recording, policy.weights, policy.covariates, seed)
+    result = {
+        "log": log.table.name,
+        "policy": "estimated" if log.probabilities is None else "logged",
+        "action_randomness": policy.randomness,
+        "observation": list(log.features.columns),
+        "notes": log.notes,
+        **effects_json(policy.recording, effects),
+    }
+    return result | {"credit": recommend(result)}
