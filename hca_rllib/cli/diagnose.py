@@ -6,17 +6,18 @@ from typing import Annotated
 
 import typer
 
-from hca_rllib.cli import run_options
+from hca_rllib.cli import log_options, run_options
 
 
 def diagnose(
-    env: Annotated[str, typer.Argument(help="An env id, or module:Id.")],
+    context: typer.Context,
+    source: log_options.Source,
     policy: Annotated[
         str | None, typer.Option(metavar="RUN", help="Play this run's policy, not a uniform one.")
     ] = None,
     steps: Annotated[
-        str, typer.Option(metavar="N", help="Env steps for each policy, such as 1e6.")
-    ] = "100000",
+        str | None, typer.Option(metavar="N", help="Env steps for each policy. Default: 1e5.")
+    ] = None,
     seed: run_options.Seed = 0,
     assignments: Annotated[
         list[str] | None,
@@ -24,18 +25,31 @@ def diagnose(
     ] = None,
     out: Annotated[Path, run_options.output_file("The picture.")] = Path("diagnosis.png"),
     as_json: run_options.Json = False,
+    episode: log_options.Episode = None,
+    action: log_options.Action = None,
+    reward: log_options.Reward = None,
+    probability: log_options.Probability = None,
+    order: log_options.Order = None,
+    drop: log_options.Drop = None,
+    decimal: log_options.Decimal = None,
 ) -> None:
-    """Measure how much an env's rewards say about its actions. Starts no Ray."""
-    from hca_rllib.analysis.plots import diagnosis as picture
+    """Measure how much actions change the rewards, and how late. Starts no Ray."""
+    from hca_rllib.analysis.plots.diagnosis import draw
     from hca_rllib.analysis.plots.saving import check_picture_path, save_picture
-    from hca_rllib.tools.diagnose import diagnosis, findings
-    from hca_rllib.tools.diagnose.request import read_request
+    from hca_rllib.tools.diagnose import api, findings
 
     check_picture_path(out)
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        result = diagnosis.diagnose(
-            **read_request(env, policy, steps, assignments or ()), seed=seed, announce=print
+        result = api.diagnose(
+            source,
+            policy=policy,
+            steps=steps,
+            assignments=assignments or (),
+            seed=seed,
+            announce=print,
+            **log_options.given(context),
         )
     print(json.dumps(result) if as_json else "\n".join(findings.describe(result)))
-    save_picture(picture.draw(result), out)
-    print(f"Wrote {out}", file=sys.stderr)
+    if figure := draw(result):
+        save_picture(figure, out)
+    print(f"Wrote {out}" if figure else f"Nothing to draw: {out} was not written.", file=sys.stderr)

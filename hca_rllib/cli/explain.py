@@ -5,33 +5,50 @@ from typing import Annotated
 
 import typer
 
-from hca_rllib.cli import run_options
+from hca_rllib.cli import log_options, run_options
 
 
 def explain(
-    run: run_options.RunFolder,
+    context: typer.Context,
+    source: log_options.Source,
+    csv: Annotated[
+        Path | None,
+        run_options.output_file("Write a log's rows here, with `earned`.", ".csv", ".tsv"),
+    ] = None,
     out: Annotated[
         Path | None,
         run_options.output_file(
             "The picture. Default: explain.png, or none with --json.", ".png", ".svg"
         ),
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, max=20, metavar="N", help="How many.")] = 3,
+    episodes: Annotated[int, typer.Option(min=1, max=20, metavar="N", help="Of a run.")] = 3,
     max_steps: Annotated[
         int, typer.Option(min=1, max=4000, metavar="N", help="Cut an episode that lasts longer.")
     ] = 1000,
     checkpoint: run_options.Checkpoint = "latest",
     seed: run_options.Seed = 0,
     as_json: run_options.Json = False,
+    episode: log_options.Episode = None,
+    action: log_options.Action = None,
+    reward: log_options.Reward = None,
+    probability: log_options.Probability = None,
+    order: log_options.Order = None,
+    drop: log_options.Drop = None,
+    decimal: log_options.Decimal = None,
 ) -> None:
-    """Draw which actions get the credit for which rewards, beside what GAE would credit."""
-    from hca_rllib.analysis.plots.explanation import write_picture
-    from hca_rllib.experiments.run_folder import open_run
-    from hca_rllib.tools.explain.episodes import explain_run
-    from hca_rllib.tools.explain.words import describe, to_json
+    """Show what each decision earned, whenever it was paid. Starts no Ray."""
+    from hca_rllib.tools.explain import api, output
 
+    output.check_csv(source, csv)
     with redirect_stdout(sys.stderr):  # What an env prints must not spoil the JSON.
-        explanation = explain_run(open_run(run), checkpoint, episodes, max_steps, seed)
-        if out or not as_json:
-            write_picture(explanation, out := out or Path("explain.png"))
-    print(to_json(explanation) if as_json else f"{describe(explanation)}\nWrote {out}")
+        result = api.explain(
+            source,
+            checkpoint=checkpoint,
+            episodes=episodes,
+            max_steps=max_steps,
+            seed=seed,
+            **log_options.given(context),
+        )
+    print(output.to_json(result) if as_json else output.describe(result))
+    for path in output.write(result, csv, out or (None if as_json else Path("explain.png"))):
+        print(f"Wrote {path}", file=sys.stderr)

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hca_rllib.errors import UserError
 from hca_rllib.networks.actions import ActionFamily, Categorical
@@ -90,12 +91,7 @@ class Recording:
 
     @cached_property
     def groups(self) -> list[Tensor]:
-        """Runs of rows that count as independent: whole episodes, or parts of very long ones."""
-        count = len(self.ended)
-        cuts = torch.arange(1, _GROUPS) * count // _GROUPS
-        is_short = self.lengths[self.episodes[cuts]] <= 2 * count // _GROUPS
-        cuts = (cuts - self.steps[cuts] * is_short).unique()
-        return list(torch.arange(count).tensor_split(cuts[cuts > 0]))
+        return independent_groups(self.ended)
 
     @cached_property
     def step_groups(self) -> list[tuple[range, Tensor]]:
@@ -108,6 +104,16 @@ class Recording:
     def returns(self, gamma: float) -> Tensor:
         carry = gamma * (~self.ended).double()
         return sum_backward(self.rewards.double()[None], carry[None])[0].float()
+
+
+def independent_groups(ended: Tensor) -> list[Tensor]:
+    """Runs of rows that count as independent: whole episodes, or parts of very long ones."""
+    count = len(ended)
+    starts = pad(ended.nonzero()[:, 0] + 1, (1, 0))
+    cuts = torch.arange(1, _GROUPS) * count // _GROUPS
+    before = starts[torch.searchsorted(starts, cuts, right=True) - 1]
+    cuts = before.where(cuts - before <= 2 * count // _GROUPS, cuts).unique()
+    return list(torch.arange(count).tensor_split(cuts[cuts > 0]))
 
 
 def require_episodes(count: int) -> None:

@@ -1,6 +1,7 @@
 """Which later rewards depend on the actions of each step, from recorded episodes.
 
-One reward can give an action away even where the whole return is too noisy to say anything.
+One reward can give an action away even where the whole return is too noisy to say anything. This
+test suits a few decisive steps; where every step earns a little, `effects` pools them.
 """
 
 from itertools import compress
@@ -16,7 +17,7 @@ _LAG_GROUPS = 256
 _MOST_ROWS = 50_000
 _DIRECTIONS = 8
 _DOUBLINGS = 4
-_SIGHTS = 16
+_MARKERS = 16
 _UNUSUAL = 3.0  # standard deviations
 _FALSE_ALARMS = 0.01  # the chance of any, over all steps and outcomes
 
@@ -48,18 +49,6 @@ def measure_reward_lags(recording: Recording) -> list[int | None]:
             passed = compress(kinds, of_kinds.tolist())
             typical.append(next((kind.mean_lag(rows, ends) for kind in passed), None))
     return typical
-
-
-def longest_reward_lag(recording: Recording) -> int | None:
-    """The longest lag at which rewards depend on actions, with all steps tested together.
-
-    That finds small, late effects which a large, early one hides from the typical lag.
-    """
-    edges = torch.tensor(group_edges(int(recording.lengths.max()), _LAG_GROUPS))
-    rows = torch.arange(min(len(recording.rewards), _MOST_ROWS))
-    timed = _by_lag(_running(recording.rewards), rows, recording.last_rows[rows] + 1, edges)
-    passed = edges[:-1][_test(recording, rows, timed)[1] > alarm_threshold(len(edges))]
-    return int(passed[-1]) if len(passed) else None
 
 
 def alarm_threshold(tests: int) -> float:
@@ -99,13 +88,13 @@ def _kinds_of_reward(recording: Recording) -> list[_Kind]:
     doublings = doublings.clamp(-_DOUBLINGS, _DOUBLINGS)
     # Actions change what is seen far more than what is paid, so only a surplus counts there.
     surplus = rewards.double() - rewards.double().mean()
-    sights = torch.zeros(min(features.shape[1], _SIGHTS), len(rewards), dtype=torch.bool)
+    markers = torch.zeros(min(features.shape[1], _MARKERS), len(rewards), dtype=torch.bool)
     for index, feature in enumerate(features.T):
-        sights[index % _SIGHTS] |= (feature - feature.mean()).abs() > _UNUSUAL * feature.std()
+        markers[index % _MARKERS] |= (feature - feature.mean()).abs() > _UNUSUAL * feature.std()
     return [
         _Kind(rewards, recording.ended),
         *(_Kind(rewards, paid & (doublings == size)) for size in doublings[paid].unique()),
-        *(_Kind(surplus, seen) for seen in sights if seen.any()),
+        *(_Kind(surplus, seen) for seen in markers if seen.any()),
     ]
 
 

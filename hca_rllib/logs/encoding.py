@@ -45,7 +45,9 @@ class Actions:
         return codes.scatter_(1, chosen + sizes.cumsum(0) - sizes, 1.0)
 
 
-def encode_features(columns: dict[str, pd.Series], rows: int, name: str, notes: list[str]) -> Features:
+def encode_features(
+    columns: dict[str, pd.Series], rows: int, name: str, notes: list[str]
+) -> Features:
     parts: list[np.ndarray] = []
     places, ignored = {}, []
     for column, values in columns.items():

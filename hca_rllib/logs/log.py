@@ -41,19 +41,32 @@ def read_log(source: Any, columns: Columns) -> Log:
     order = [unused.peek("order", name) for name in listed(columns.order)]
     for name in listed(columns.drop):
         unused.take("drop", name)
+    if unused.find("earned"):
+        raise UserError(
+            f"{table.name} already has a column 'earned', which is what `hca explain` writes. "
+            "Rename it, or give --drop earned to have it replaced."
+        )
     probability = None
     if columns.probability or unused.find("probability"):
         probability = unused.take_one("probability", columns.probability or "probability")
 
     # Dropped columns have no say in the decimal mark.
-    used = [episode, reward, *action, *unused.cells, *([] if probability is None else [probability])]
+    used = [
+        episode,
+        reward,
+        *action,
+        *unused.cells,
+        *([] if probability is None else [probability]),
+    ]
     reader, notes = CellReader(table, used, columns.decimal), []
     ids = identifiers(episode)
     reader.refuse(episode, ids.isna(), "names no episode. Every row needs one")
     actions = [reader.read(cells).rename(cells.name) for cells in action]
     for cells, values in zip(action, actions, strict=True):
         reader.refuse(cells, values.isna() | values.isin([np.inf, -np.inf]), "is no action")
-    rewards = _finite(reader, reward, "is no reward. Every row needs a number, 0 if nothing was paid")
+    rewards = _finite(
+        reader, reward, "is no reward. Every row needs a number, 0 if nothing was paid"
+    )
     chances = None if probability is None else _finite(reader, probability, "is no probability")
 
     # Shorter ids first, so that 9 comes before 10.
@@ -132,7 +145,9 @@ def _unpacked(table: Table, cells: pd.Series) -> list[pd.Series]:
     except ValueError:
         return [cells]  # lists of several lengths, such as tags, are read as text
     names = (f"{cells.name}[{index}]" for index in range(len(entries)))
-    return [pd.Series(one, cells.index, name=name) for one, name in zip(entries, names, strict=True)]
+    return [
+        pd.Series(one, cells.index, name=name) for one, name in zip(entries, names, strict=True)
+    ]
 
 
 def _finite(reader: CellReader, cells: pd.Series, problem: str) -> np.ndarray:

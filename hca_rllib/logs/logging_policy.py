@@ -75,8 +75,10 @@ def estimate_policy(log: Log, seed: int) -> LoggingPolicy:
         ratios = family.log_prob(policies, recording.actions) - log.probabilities.log()
         weights = (ratios - ratios.median()).exp()
     codes = log.actions.codes()
-    expected = codes - family.score(policies, recording.actions) if log.actions.is_discrete else (
-        family.choose(policies)
+    expected = (
+        codes - family.score(policies, recording.actions)
+        if log.actions.is_discrete
+        else (family.choose(policies))
     )
     randomness = (codes - expected).square().mean(0).sum() / codes.var(0).sum().clamp_min(1e-30)
     covariates = torch.cat([history, baselines, expected[:, :_REMEMBERED_ACTIONS]], 1)

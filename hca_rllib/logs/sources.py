@@ -1,14 +1,14 @@
 """Opens a log of any kind as a table."""
 
 import os
-from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from pyarrow import parquet
 
 from hca_rllib.errors import UserError
@@ -62,7 +62,7 @@ def _read_parquet(path: Path) -> Table:
 
 
 def _minari_folder(path: Path) -> Path | None:
-    """Of a dataset that is on this machine, given by its folder or its id. Nothing is downloaded."""
+    """Of a dataset on this machine, given by its folder or its id. Nothing is downloaded."""
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     for folder in (path, path / "data", root / path / "data"):
         if folder.resolve().name == "data" and os.path.isfile(folder / "metadata.json"):
@@ -71,45 +71,46 @@ def _minari_folder(path: Path) -> Path | None:
 
 
 def _minari_table(dataset: Any) -> Table:
-    shapes = dataset.observation_space, dataset.action_space
-    check_size(dataset.id, dataset.total_steps, sum(map(_width, shapes)))
-    episodes = ((one.id, one.observations, one.actions, one.rewards) for one in dataset)
-    return episodes_table(dataset.id, episodes, *shapes)
+    shapes = spaces.Dict(observation=dataset.observation_space, action=dataset.action_space)
+    check_size(dataset.id, dataset.total_steps, space_width(shapes))
+    episodes = list(dataset)
+    lengths = [len(episode.rewards) for episode in episodes]
+
+    def joined(parts: list[Any]) -> Any:
+        """Without each episode's last observation, on which no action was taken."""
+        if isinstance(parts[0], dict | tuple):
+            keys = parts[0] if isinstance(parts[0], dict) else range(len(parts[0]))
+            return {key: joined([part[key] for part in parts]) for key in keys}
+        return np.concatenate([part[:size] for part, size in zip(parts, lengths, strict=True)])
+
+    if not episodes:
+        raise UserError(f"{dataset.id} has no episodes.")
+    columns = {"episode": np.repeat([episode.id for episode in episodes], lengths)}
+    for name in ("observation", "action"):
+        values = joined([getattr(episode, f"{name}s") for episode in episodes])
+        columns |= flat_columns(name, values, shapes[name])
+    columns["reward"] = joined([episode.rewards for episode in episodes])
+    return Table(dataset.id, pd.DataFrame(columns))
 
 
-def episodes_table(
-    name: str,
-    episodes: Iterable[tuple[int, Any, Any, np.ndarray]],
-    observation_space: Space[Any],
-    action_space: Space[Any],
-) -> Table:
-    """From each episode's id, and its observations, actions and rewards as arrays over steps."""
-    parts: dict[str, list[np.ndarray]] = {}
-    discrete = set()
-    for number, observations, actions, rewards in episodes:
-        for column, values, is_discrete in (
-            ("episode", np.full(len(rewards), number), False),
-            *_flat_columns("observation", observations, observation_space),
-            *_flat_columns("action", actions, action_space),
-            ("reward", rewards, False),
-        ):
-            parts.setdefault(column, []).append(values[: len(rewards)])
-            discrete |= {column} if is_discrete else set()
-    rows = pd.DataFrame({column: np.concatenate(values) for column, values in parts.items()})
-    return Table(name, rows.astype(dict.fromkeys(discrete, "category")))
-
-
-def _width(space: Any) -> int:
+def space_width(space: Any) -> int:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return sum(map(_width, space.values() if isinstance(space, spaces.Dict) else space))
+        return sum(map(space_width, space.values() if isinstance(space, spaces.Dict) else space))
     return int(np.prod(space.shape or 1))
 
 
-def _flat_columns(name: str, values: Any, space: Any) -> Iterator[tuple[str, np.ndarray, bool]]:
+def flat_columns(name: str, values: Any, space: Any) -> dict[str, Any]:
+    """A batch of values of `space`, as a column for each number. Choices are categories."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
+        columns: dict[str, Any] = {}
         for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _flat_columns(f"{name}[{key}]", values[key], part)
-        return
-    columns = np.asarray(values).reshape(len(values), -1).T
-    for index, column in enumerate(columns):
-        yield f"{name}[{index}]" if len(columns) > 1 else name, column, type(space) is not spaces.Box
+            with suppress(KeyError):  # text in an env's observation is not kept
+                columns |= flat_columns(f"{name}[{key}]", values[key], part)
+        return columns
+    entries = np.asarray(values).reshape(len(values), -1).T
+    return {
+        f"{name}[{index}]" if len(entries) > 1 else name: (
+            entry if isinstance(space, spaces.Box) else pd.Categorical(entry)
+        )
+        for index, entry in enumerate(entries)
+    }

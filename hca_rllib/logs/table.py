@@ -31,7 +31,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Table:
-    """The index of `rows` is what messages call each row: for a CSV file, a spreadsheet's number."""
+    """The index of `rows` is what messages call each row. For CSV, it counts as a spreadsheet."""
 
     name: str
     rows: pd.DataFrame

@@ -43,11 +43,16 @@ class FittedRewards:
 
 @torch.no_grad()
 def fit_log(
-    features: Tensor, actions: Tensor, rewards: Tensor, ended: Tensor, seed: int = 0
+    features: Tensor,
+    actions: Tensor,
+    rewards: Tensor,
+    ended: Tensor,
+    seed: int = 0,
+    guess: Schedule | None = None,
 ) -> FittedRewards:
     """Episodes lie end to end in `features` [M, F], `actions` [M, A], `rewards` and `ended` [M].
 
-    `actions` are floats, such as one-hot codes.
+    `actions` are floats, such as one-hot codes. `guess` is one more schedule to try.
     """
     times = torch.arange(len(ended), device=ended.device)
     ages = times - (times * ended.roll(1)).cummax(0).values
@@ -60,7 +65,7 @@ def fit_log(
         model.to(features.device).features.update_scale(log)
         sample = log.times(slice(most_steps_searched(model.features.size)))
         search = ScheduleSearch(sample, model.features(sample), model.features.group_sizes)
-        search.run(Schedule(), None)
+        search.run(guess)
         model.adopt(search.best())
         model.restart_sums()
         replay, replays = Replay(), min(_NETWORK_STEPS / len(rewards), _MOST_REPLAYS)

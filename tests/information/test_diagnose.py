@@ -16,7 +16,7 @@ from hca_rllib.sampling.envs import make_vector_env, probe_env
 from hca_rllib.sampling.space_json import spaces_to_json
 from hca_rllib.settings import EnvSettings
 from hca_rllib.tools.diagnose import collect
-from hca_rllib.tools.diagnose.diagnosis import diagnose
+from hca_rllib.tools.diagnose.diagnosis import diagnose_env as diagnose
 from hca_rllib.tools.diagnose.findings import describe
 
 BANDIT = "hca/AmbiguousBandit-v0"
@@ -43,7 +43,7 @@ def test_json_for_a_uniform_policy(tmp_path, monkeypatch):
     assert [group["reward_lag"] for group in result["by_step"]] == [1, None]
     assert result["epsilon_bits"] == max(result["initial_policies"].values())
     assert list(result["initial_policies"]) == ["uniform", "random 1"]
-    assert result["credit"] == "gae"
+    assert result["credit"] == "gated" and result["delay_quantiles"] == [1, 1, 1]
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
@@ -51,8 +51,8 @@ def test_initial_policies_are_the_uniform_one_and_others_that_differ_from_it():
     env = EnvSettings(env=BANDIT)
     envs = make_vector_env(env, 16)
     uniform, *others = (
-        collect.record(envs, agent, 320, 0, BANDIT)[0].policy.softmax(-1)
-        for _, agent in collect.initial_policies(envs, probe_env(env).spec, 0, BANDIT)
+        collect.record(envs, agent, 320, 0)[0].policy.softmax(-1)
+        for _, agent in collect.initial_policies(envs, 0)
     )
     assert (uniform == 0.5).all()
     assert [policy.max() > 0.7 for policy in others] == [True] * 3
@@ -81,15 +81,16 @@ def test_a_late_reward_in_noise_is_placed(name, uniform_only):
     env = EnvSettings(env=f"hca/{name}-v0", env_config={"length": 30, "noise": 4})
     result = diagnose(env, 20_000)
     text = " ".join(describe(result))
-    assert "Actions matter at step 0." in text and "31 steps later" in text
-    assert "--credit gated" in text
-    assert len(draw(result).axes) == (4 if name == "DelayedEffect" else 2)
+    assert "an effect at step 0." in text and "31 steps later" in text
+    assert result["credit"] == "gated" and "Train with the defaults" in text
+    assert all(axes.has_data() for axes in draw(result).axes)
 
 
 def test_where_nothing_is_found_it_says_that_the_sample_may_be_too_small(uniform_only):
     result = diagnose(EnvSettings(env=BANDIT, env_config={"crossover": 0.5}), 4000)
     assert result["information_bits"] < 0.001 and result["credit"] is None
-    assert "too small to tell" in describe(result)[-1]
+    assert "too small to tell" in describe(result)[1]
+    assert result["delay_quantiles"] is None and draw(result) is None
 
 
 class Endless(gymnasium.Env):

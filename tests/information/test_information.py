@@ -5,9 +5,10 @@ import torch
 from hca_envs import make_task
 from hca_rllib.analysis.exact import ReturnDistributions, Solution
 from hca_rllib.analysis.table_episodes import TablePlayer
+from hca_rllib.credit.effects import measure_effects
 from hca_rllib.credit.information import measure_information
 from hca_rllib.credit.recording import Recording, group_edges
-from hca_rllib.credit.reward_lags import longest_reward_lag, measure_reward_lags
+from hca_rllib.credit.reward_lags import measure_reward_lags
 from hca_rllib.errors import UserError
 
 
@@ -110,7 +111,7 @@ def test_a_small_late_gain_is_found_behind_a_large_cost():
         clock, orders.ravel(), rewards.ravel(), clock == 29, [0.5, 0.5]
     )
     assert set(measure_reward_lags(recording)) == {0}
-    assert longest_reward_lag(recording) == 12
+    assert measure_effects(recording).longest_delay == 12
 
 
 def test_rare_actions_and_wild_rewards_raise_few_false_alarms():

@@ -92,3 +92,12 @@ def test_refusals(words, message):
     result = CliRunner().invoke(app, f"explain run {words}", env={"COLUMNS": "200"})
     assert result.exit_code == 2
     assert message in result.output
+
+
+def test_a_run_that_redistributes_shows_its_delay_and_what_steps_earned(train, hca, tmp_path):
+    run, _ = train("hca/Ads-v0", 12_000, env_config={"delay": 20})
+    result = json.loads(hca("explain", run.path, "--json", "--out", tmp_path / "run.svg"))
+    assert result["delay"]["lag_quantiles"][1] == 20
+    for episode in result["episodes"]:
+        assert np.std(episode["earned"]) < 0.7 * np.std(episode["rewards"])
+    assert "When late rewards are paid" in (tmp_path / "run.svg").read_text()

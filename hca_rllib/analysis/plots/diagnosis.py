@@ -53,7 +53,9 @@ def _draw_delays(axes: Axes, result: Result) -> None:
     bars = result["by_delay"]
     edges = _edges(bars, "delay")
     centres, widths = (edges[:-1] + edges[1:]) / 2, np.diff(edges)
-    axes.bar(centres, _column(bars, "effect") / widths, 0.9 * widths, color=_MEASURED, label="measured")
+    axes.bar(
+        centres, _column(bars, "effect") / widths, 0.9 * widths, color=_MEASURED, label="measured"
+    )
     axes.vlines(centres, *_column(bars, "effect_interval").T / widths, color="black", lw=0.8)
     axes.stairs(_column(bars, "fitted") / widths, edges, color=_FITTED, lw=1.5, label="fitted")
     marks = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": "black"}
@@ -83,7 +85,9 @@ def _draw_lags(axes: Axes, result: Result) -> None:
 def _draw_divergences(axes: Axes, result: Result) -> None:
     groups = result["by_step"]
     _by_step(axes, groups, "Action")
-    shown = np.where(_column(groups, "significant") > 0, _column(groups, "divergence_bits").T, np.nan)
+    shown = np.where(
+        _column(groups, "significant") > 0, _column(groups, "divergence_bits").T, np.nan
+    )
     actions, top = np.arange(len(shown) + 1) - 0.5, max(0.01, np.nan_to_num(shown).max())
     mesh = axes.pcolormesh(_edges(groups, "step"), actions, shown, vmin=0, vmax=top)
     axes.figure.colorbar(mesh, label="Bits")

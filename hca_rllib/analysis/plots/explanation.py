@@ -1,7 +1,6 @@
-"""For each episode a timeline, the estimator's map, and GAE's."""
+"""A run: when it gave credit its own way, and for each episode what was paid and credited."""
 
 import math
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,57 +8,100 @@ from matplotlib.colors import FuncNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from hca_rllib.analysis.plots import COLOURS, as_text
-from hca_rllib.analysis.plots.saving import save_picture
+from hca_rllib.analysis.plots import COLOURS, as_text, style
+from hca_rllib.redistribution import Schedule
+from hca_rllib.tools.explain.delay import payday
 from hca_rllib.tools.explain.episodes import Episode, Explanation
 from hca_rllib.tools.explain.words import heading, title
 
 _CELLS = 120
 _OURS, _GAE, _REWARD = COLOURS[0], COLOURS[1], COLOURS[-1]
 # Inches. A fixed layout draws several times faster than a fitted one.
-_WIDTH, _ROW, _TOP = 13.0, 3.7, 0.35
+_WIDTH, _FULL, _ROW, _SUMMARY, _TOP = 13.0, 11.8, 3.7, 2.6, 0.35
 
 
-def write_picture(explanation: Explanation, path: Path) -> None:
-    height = _TOP + _ROW * len(explanation.episodes)
+def draw_run(explanation: Explanation) -> Figure:
+    """Maps are drawn only for episodes in which the estimator's credit is not GAE's."""
+    acted = {name: curve for name, curve in explanation.activity.items() if curve[1].any()}
+    summary = _SUMMARY if acted or explanation.schedule else 0
+    height = _TOP + summary + _ROW * len(explanation.episodes)
     figure = Figure(figsize=(_WIDTH, height))
     figure.suptitle(as_text(title(explanation), 120), y=1 - 0.1 / height)
     name = as_text(explanation.estimator.rpartition(":")[2], 20)
+
+    def panel(floor: float, left: float, width: float, tall: float = 2.7) -> Axes:
+        return figure.add_axes((left / _WIDTH, floor / height, width / _WIDTH, tall / height))
+
+    floor = height - _TOP - summary + 0.65
+    width = 5.5 if acted and explanation.schedule else _FULL
+    if acted:
+        _draw_activity(panel(floor, 0.8, width, 1.5), acted)
+    if explanation.schedule:
+        draw_schedule(panel(floor, 0.8 + _FULL - width, width, 1.5), explanation.schedule)
     for number, episode in enumerate(explanation.episodes, 1):
-        floor = height - _TOP - _ROW * number + 0.55
+        floor = height - _TOP - summary - _ROW * number + 0.55
+        width = _FULL if episode.is_plain_gae else 4.7
+        above, below = panel(floor + 1.4, 0.8, width, 1.3), panel(floor, 0.8, width, 1.3)
+        above.set_title(heading(number, episode), loc="left", fontsize=11)
+        _draw_timeline(above, below, episode, name)
+        if not episode.is_plain_gae:
+            maps = panel(floor, 6.3, 2.7), panel(floor, 9.15, 2.7), panel(floor, 12.0, 0.13)
+            _draw_maps(*maps, episode, name)
+    return figure
 
-        def panel(left: float, width: float, lift: float = 0, tall: float = 2.7) -> Axes:
-            box = left / _WIDTH, (floor + lift) / height, width / _WIDTH, tall / height  # noqa: B023
-            return figure.add_axes(box)
 
-        rewards, credits = panel(0.8, 4.7, 1.4, 1.3), panel(0.8, 4.7, 0, 1.3)
-        rewards.set_title(heading(number, episode), loc="left", fontsize=11)
-        _draw_timeline(rewards, credits, episode, name)
-        _draw_maps(panel(6.3, 2.7), panel(9.15, 2.7), panel(12.0, 0.13), episode, name)
-    save_picture(figure, path, dpi=90)
+def _draw_activity(axes: Axes, acted: dict[str, np.ndarray]) -> None:
+    for colour, (method, curve) in zip(COLOURS, acted.items(), strict=False):
+        axes.plot(*curve, color=colour, label=method, drawstyle="steps-pre", marker=".", ms=2)
+    axes.set(title="When each method acted in training", xlim=(0, None), ylim=(0, None))
+    axes.legend(fontsize=9, frameon=False)
+    style(axes, "env steps", "share")
+
+
+def draw_schedule(axes: Axes, schedule: Schedule) -> None:
+    shares, far = schedule.lag_shares().numpy(), schedule.longest_lag
+    if schedule.bands:
+        axes.stairs(shares, np.arange(far + 2) - 0.5, fill=True, color=_OURS, ec=_OURS, lw=1)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        style(axes, "steps after the action", "share of late rewards")
+        if schedule.payday_share:
+            rest = f"and {schedule.payday_share:.0%} {payday(schedule)}"
+            axes.text(0.02, 0.9, rest, transform=axes.transAxes)
+    else:
+        axes.bar_label(
+            axes.barh(0, 1, 0.5, color=_OURS),
+            [payday(schedule)],
+            label_type="center",
+            color="white",
+        )
+        axes.set(yticks=[], ylim=(-0.5, 0.5))
+        style(axes, "share of late rewards")
+    axes.set_title("When late rewards are paid")
 
 
 def _draw_timeline(rewards: Axes, credits: Axes, episode: Episode, name: str) -> None:
     steps = np.arange(len(episode.rewards))
     width = np.clip(200 / len(steps), 1, 8)
     rewards.vlines(steps, 0, episode.rewards, _REWARD, linewidth=width)
-    credits.vlines(steps, 0, episode.credit.sum(1), _OURS, linewidth=width, label=name)
-    credits.plot(steps, episode.gae_credit.sum(1), color=_GAE, linewidth=1.2, label="GAE")
-    credits.legend(ncols=2, fontsize=9, frameon=False, loc=(0.6, -0.42), columnspacing=1)
+    lower = episode.credit.sum(1) if episode.earned is None else episode.earned
+    credits.vlines(steps, 0, lower, _OURS, linewidth=width, label=name)
+    if episode.earned is None and not episode.is_plain_gae:
+        credits.plot(steps, episode.gae_credit.sum(1), color=_GAE, linewidth=1.2, label="GAE")
+        credits.legend(ncols=2, fontsize=9, frameon=False, loc=(0.6, -0.42), columnspacing=1)
     margin = 0.5 + 0.02 * len(steps)
     for axes in (rewards, credits):
         axes.set_xlim(-margin, len(steps) - 1 + margin)
         axes.axhline(0, color="black", linewidth=0.5)
         axes.spines[["top", "right"]].set_visible(False)
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    rewards.set(ylabel="reward", xticklabels=[])
-    credits.set(xlabel="step", ylabel="action's credit")
+    rewards.set(ylabel="paid", xticklabels=[])
+    credits.set(xlabel="step", ylabel="action's credit" if episode.earned is None else "earned")
     credits.margins(y=0.1)
     for step, time in episode.links:
         rewards.vlines(time, 0, episode.rewards[time], _OURS, linewidth=width)
         credits.annotate(
             "",
-            (step, episode.credit[step].sum()),
+            (step, lower[step]),
             (time, episode.rewards[time]),
             textcoords=rewards.transData,
             arrowprops={"arrowstyle": "-|>", "color": _OURS, "linewidth": 1.2},

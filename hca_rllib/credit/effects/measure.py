@@ -1,6 +1,8 @@
 """From a recording to the sizes of the immediate and late effects, and the late one's delays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,6 +21,8 @@ _SAMPLE_ROWS = 50_000
 _RESAMPLES = 200
 _LEAST_EXPOSURE = 0.2
 _DETECTABLE_Z = 6.0
+_FALSE_ALARMS = 0.005  # for each of the immediate, the later and the final rewards
+_WRONG_PLACES = 0.05
 
 
 class Estimate(NamedTuple):
@@ -46,6 +50,8 @@ class Effects:
     edges: Tensor = field(default_factory=lambda: torch.ones(1))  # of the bins of lags
     measured: Tensor | None = None  # [groups, bins], each group's part of the late effect
     fitted: Tensor | None = None  # [bins]
+    # For each effect that was found, how it varies with features, steps and actions.
+    patterns: list[Callable[[Tensor, Tensor, Tensor], Tensor]] = field(default_factory=list)
 
 
 def measure_effects(
@@ -80,10 +86,21 @@ def _measure(recording: Recording, regressors: Regressors, sample: Tensor) -> Ef
     immediate, measured = torch.zeros(len(draws)), torch.zeros(groups, len(edges) - 1)
     later, final = torch.zeros(2, len(draws), len(edges) - 1)
 
-    if profile := scan(covariances.immediate, regressors.blocks):
+    patterns: list[Callable[[Tensor, Tensor, Tensor], Tensor]] = []
+
+    def find(sums: Sums, false_alarms: float = _FALSE_ALARMS) -> Profile | None:
+        if profile := scan(sums, regressors.blocks, false_alarms):
+            patterns.append(partial(regressors.pattern, profile.direction))
+        return profile
+
+    if profile := find(covariances.immediate):
         immediate = (draws @ profile.effects[:, 0] / count).clamp_min(0)
     reach = 0
-    if profile := scan(covariances.later, regressors.blocks):
+    profile = find(covariances.later)
+    if not profile and scan(covariances.final, regressors.blocks, _FALSE_ALARMS):
+        # A late effect is then certain, and weaker evidence may place it before the end.
+        profile = find(covariances.later, _WRONG_PLACES)
+    if profile:
         exposure = _exposure(recording, regressors, sample, profile, edges)
         later = fit_shapes(draws @ profile.effects, profile.variances, exposure, shapes) / count
         measured += profile.effects / exposure / count
@@ -91,12 +108,14 @@ def _measure(recording: Recording, regressors: Regressors, sample: Tensor) -> Ef
     # Within that reach, the last reward may only be settling what the end cut short.
     beyond = edges[:-1] > reach
     products, variances = covariances.final
-    if profile := scan(Sums(products * beyond, variances), regressors.blocks):
+    if profile := find(Sums(products * beyond, variances)):
         final = fit_shapes(draws @ profile.effects, profile.variances, beyond, shapes) / count
         measured += profile.effects / count
 
     noise = (covariances.later.variances.sum() + covariances.final.variances.sum()).sqrt() / count
-    effects = Effects(immediate=_estimate(immediate), detectable=_DETECTABLE_Z * float(noise))
+    effects = Effects(
+        immediate=_estimate(immediate), detectable=_DETECTABLE_Z * float(noise), patterns=patterns
+    )
     masses = later + final
     late = masses.sum(1)
     if not late[0]:

@@ -27,7 +27,7 @@ class Regressors:
         self._mean, self._scale = inputs.mean(0), inputs.std(0).clamp_min(1e-30)
         self._action_axes = whitening(self._scores(sample))[:, -_ACTION_DIRECTIONS:]
         directions = max(self._action_axes.shape[1], 1)
-        standard = self._standard(sample)
+        standard = self._standard(inputs)
         self._linear_axes = whitening(standard)[:, -(_LINEAR_TERMS // directions) :]
         # Products of two inputs, and single ones bent by tanh: in tables, few columns interact.
         pairs = torch.triu_indices(len(self._mean), len(self._mean) + 1)
@@ -40,14 +40,29 @@ class Regressors:
 
     def __call__(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The terms that carry the action, before `whitening`, and those that precede it."""
-        standard = self._standard(rows)
-        ones = torch.ones(len(rows), 1)
+        contexts = self._contexts_of(self._inputs(rows))
+        terms = self._terms(contexts, self._scores(rows))
+        return terms, torch.cat([contexts, self._covariates[rows]], 1)
+
+    def pattern(
+        self, direction: Tensor, features: Tensor, steps: Tensor, actions: Tensor
+    ) -> Tensor:
+        """[M], the effect along `direction` of any actions, against those of a neutral policy."""
+        family = self._recording.family
+        scores = family.score(torch.zeros(len(actions), family.size), actions)
+        terms = self._terms(self._contexts_of(_with_steps(features, steps)), scores)
+        return terms @ (self.whitening @ direction)
+
+    def _contexts_of(self, inputs: Tensor) -> Tensor:
+        standard = self._standard(inputs)
+        ones = torch.ones(len(inputs), 1)
         bent = torch.cat([(1.5 * standard).tanh(), ones], 1)
         products = bent[:, self._pairs[0]] * bent[:, self._pairs[1]]
-        contexts = torch.cat([ones, standard @ self._linear_axes, products], 1)
-        scores = self._scores(rows) @ self._action_axes
-        terms = (contexts[:, : self._contexts, None] * scores[:, None]).flatten(1)
-        return terms, torch.cat([contexts, self._covariates[rows]], 1)
+        return torch.cat([ones, standard @ self._linear_axes, products], 1)
+
+    def _terms(self, contexts: Tensor, scores: Tensor) -> Tensor:
+        directions = scores @ self._action_axes
+        return (contexts[:, : self._contexts, None] * directions[:, None]).flatten(1)
 
     def _scores(self, rows: Tensor) -> Tensor:
         recording = self._recording
@@ -55,11 +70,14 @@ class Regressors:
         return scores * self._weights[rows, None]
 
     def _inputs(self, rows: Tensor) -> Tensor:
-        steps = self._recording.steps[rows, None]
-        return torch.cat([self._recording.features[rows], steps == 0, steps], 1)
+        return _with_steps(self._recording.features[rows], self._recording.steps[rows])
 
-    def _standard(self, rows: Tensor) -> Tensor:
-        return ((self._inputs(rows) - self._mean) / self._scale).clamp(-_CLIP, _CLIP)
+    def _standard(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self._mean) / self._scale).clamp(-_CLIP, _CLIP)
+
+
+def _with_steps(features: Tensor, steps: Tensor) -> Tensor:
+    return torch.cat([features, steps[:, None] == 0, steps[:, None]], 1)
 
 
 def whitening(columns: Tensor) -> Tensor:

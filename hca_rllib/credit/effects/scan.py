@@ -8,8 +8,7 @@ from torch.nn.functional import pad
 
 from hca_rllib.credit.effects.covariances import Sums
 
-# A real score must beat all but two of these: a 0.5% chance of a false alarm in one scan.
-_SIGN_FLIPS, _ALLOWED_ABOVE = 599, 2
+_SIGN_FLIPS = 599
 _MOST_WINDOWS = 8
 
 
@@ -19,7 +18,7 @@ class Profile(NamedTuple):
     direction: Tensor  # [terms], of the clearest effect
 
 
-def scan(sums: Sums, blocks: list[int]) -> Profile | None:
+def scan(sums: Sums, blocks: list[int], false_alarms: float) -> Profile | None:
     """None if no window of lags stands out from what chance gives.
 
     Without an effect, each group's sum is as likely to have the other sign. So random signs show
@@ -45,7 +44,8 @@ def scan(sums: Sums, blocks: list[int]) -> Profile | None:
     signs = torch.randint(2, (_SIGN_FLIPS, groups)) * 2.0 - 1
     chance = torch.cat([strength(torch.tensordot(part, standard, 1)) for part in signs.split(32)])
     centre, spread = chance.mean(0), chance.std(0).clamp_min(0.1)
-    threshold = ((chance - centre) / spread).amax((1, 2)).topk(_ALLOWED_ABOVE + 1).values[-1]
+    best_by_chance = ((chance - centre) / spread).amax((1, 2))
+    threshold = best_by_chance.topk(round(false_alarms * (_SIGN_FLIPS + 1))).values[-1]
 
     found: list[tuple[Tensor, Tensor]] = []
     unexplained, places = sums.products.sum(0), torch.arange(bins)

@@ -59,7 +59,7 @@ def fit_shapes(effects: Tensor, variances: Tensor, exposure: Tensor, shapes: Ten
 
 
 def quantiles(masses: Tensor, edges: Tensor, levels: Tensor) -> Tensor:
-    """[..., levels], the first whole lags by which those shares of `masses` [..., bins] are paid."""
+    """[..., levels], the first lags by which those shares of `masses` [..., bins] are paid."""
     running = masses.cumsum(-1)
     wanted = levels * running[..., -1:]
     bins = torch.searchsorted(running, wanted).clamp_max(len(edges) - 2)

@@ -1,28 +1,28 @@
 """The policies that a diagnosis plays, and the recording of their episodes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
-from gymnasium.vector import VectorEnv
 
 from hca_rllib.credit.recording import MIN_EPISODES, Recording, in_whole_episodes
 from hca_rllib.learning.prepare import to_trajectories
-from hca_rllib.networks.agent import Agent, AgentSpec
+from hca_rllib.networks.agent import Agent
+from hca_rllib.sampling.envs import Envs
 from hca_rllib.sampling.sampler import Sampler
 from hca_rllib.settings import Settings
 
 _RANDOM_POLICIES = 3
 _CHUNK_STEPS = 128  # bounds the raw observations held at once
 _WIDEST = 64
+_SHORTEST_PIECE = 10
 
 
-def initial_policies(
-    envs: VectorEnv, spec: AgentSpec, seed: int, name: str
-) -> Iterator[tuple[str, Agent]]:
+def initial_policies(envs: Envs, seed: int) -> Iterator[tuple[str, Agent]]:
     """The uniform policy, then untrained networks whose outputs are scaled to a size of 1."""
     for index in range(1 + _RANDOM_POLICIES):
-        agent = Agent(spec, Settings(), seed + index)
-        sample, _ = Sampler(envs, agent, seed, name).sample(_CHUNK_STEPS)
+        agent = Agent(envs.spaces.spec, Settings(), seed + index)
+        sample, _ = Sampler(envs, agent, seed).sample(_CHUNK_STEPS)
         fragment = sample.to("cpu")
         agent.update_obs_stats(fragment.obs)
         with torch.no_grad():
@@ -31,11 +31,9 @@ def initial_policies(
         yield f"random {index}" if index else "uniform", agent
 
 
-def record(
-    envs: VectorEnv, agent: Agent, steps: int, seed: int, name: str
-) -> tuple[Recording, int | None]:
-    """Also gives the length of the pieces that stood in for episodes, if none ended."""
-    sampler, chunks = Sampler(envs, agent, seed, name), []
+def record(envs: Envs, agent: Agent, steps: int, seed: int) -> tuple[Recording, bool]:
+    """The whole episodes, and True. If too few ended: all steps, ending each copy's last."""
+    sampler, chunks = Sampler(envs, agent, seed), []
     length = -(-steps // envs.num_envs)
     # A random projection keeps wide features apart, in memory that their width does not change.
     projection = torch.randn(
@@ -49,10 +47,15 @@ def record(
     features, actions, rewards, ended, policy = (
         torch.cat(parts, 1) for parts in zip(*chunks, strict=True)
     )
-    piece = None
-    if not ended.any() and length >= 10 * MIN_EPISODES:
-        piece = length // MIN_EPISODES
-        ended[:, piece - 1 :: piece] = True
+    if not (has_episodes := int(ended.sum()) >= MIN_EPISODES):
+        ended[:, -1] = True
     whole = in_whole_episodes(ended)
     columns = features[whole], actions[whole], rewards[whole], ended[whole], policy[whole]
-    return Recording(*columns, agent.actions), piece
+    return Recording(*columns, agent.actions), has_episodes
+
+
+def in_pieces(recording: Recording) -> tuple[Recording, int]:
+    """Cuts long episodes into pieces that can stand in for episodes, and gives their length."""
+    length = max(int(recording.lengths.max()) // MIN_EPISODES, _SHORTEST_PIECE)
+    ended = recording.ended | (recording.steps % length == length - 1)
+    return replace(recording, ended=ended), length

@@ -4,15 +4,17 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
+from hca_rllib.credit.effects import measure_effects
 from hca_rllib.credit.information import Bits, Information, measure_information
-from hca_rllib.credit.recording import MIN_EPISODES
-from hca_rllib.credit.reward_lags import longest_reward_lag, measure_reward_lags
+from hca_rllib.credit.recording import MIN_EPISODES, Recording
+from hca_rllib.credit.reward_lags import measure_reward_lags
 from hca_rllib.errors import UserError
 from hca_rllib.networks.actions import Categorical
 from hca_rllib.networks.agent import Agent
-from hca_rllib.sampling.envs import make_vector_env, probe_env
+from hca_rllib.sampling.envs import make_vector_env
 from hca_rllib.settings import EnvSettings
-from hca_rllib.tools.diagnose.collect import initial_policies, record
+from hca_rllib.tools.diagnose.collect import in_pieces, initial_policies, record
+from hca_rllib.tools.diagnose.effects import effects_json
 from hca_rllib.tools.diagnose.findings import recommend
 
 MAX_STEPS = 5_000_000
@@ -20,7 +22,7 @@ _NUM_ENVS = 16
 _MOST_ACTIONS_SHOWN = 64
 
 
-def diagnose(
+def diagnose_env(
     env: EnvSettings,
     steps: int,
     trained: Agent | None = None,
@@ -31,36 +33,36 @@ def diagnose(
     """`steps` are played by each policy. docs/diagnose.md lists the result's keys."""
     if steps > MAX_STEPS:
         raise UserError(f"A diagnosis takes at most {MAX_STEPS:,} steps, not {steps:,}.")
-    spec = probe_env(env).spec
-    with closing(make_vector_env(env, _NUM_ENVS)) as envs:
+    with closing(make_vector_env(env, _NUM_ENVS, seed=seed)) as envs:
 
-        def measure(name: str, agent: Agent) -> tuple[Information, int | None]:
+        def measure(name: str, agent: Agent) -> tuple[Recording, Information, int | None]:
             announce(f"Playing {steps:,} steps with the policy: {name}")
-            recording, piece = record(envs, agent, steps, seed, env.name)
-            return measure_information(recording, gamma, seed), piece
+            recording, has_episodes = record(envs, agent, steps, seed)
+            episodes, piece = (recording, None) if has_episodes else in_pieces(recording)
+            return recording, measure_information(episodes, gamma, seed), piece
 
         main = None if trained is None else measure("trained", trained)
         initial = {}
-        for name, agent in initial_policies(envs, spec, seed, env.name):
+        for name, agent in initial_policies(envs, seed):
             measured = measure(name, agent)
-            initial[name] = measured[0].per_decision.value
+            initial[name] = measured[1].per_decision.value
             main = main or measured
 
     assert main is not None
-    information, piece = main
-    recording = information.recording
+    recording, information, piece = main
+    pieces = (
+        f"Few episodes ended, so pieces of {piece} steps stand in for them in single steps' tests."
+    )
     result = {
         "env": env.name,
         "policy": "uniform" if trained is None else "trained",
         "gamma": gamma,
-        "env_steps": len(recording.rewards),
-        "episodes": len(recording.lengths),
         "piece_length": piece,
-        "rewards_vary": bool((recording.rewards != recording.rewards[0]).any()),
+        "notes": envs.spaces.notes + [pieces] * bool(piece),
+        **effects_json(recording, measure_effects(recording, seed=seed)),
         **_bits(information.per_decision, tests=1),
         "epsilon_bits": max(initial.values()),
         "initial_policies": initial,
-        "longest_reward_lag": longest_reward_lag(recording),
         "by_step": _by_step(information),
     }
     return result | {"credit": recommend(result)}

@@ -42,7 +42,9 @@ def _by_delay(effects: Effects) -> list[dict[str, Any]]:
         return []
     edges, (early, _, late) = effects.edges, effects.delay_quantiles
     shown = int((edges[:-1] <= 1.25 * (effects.longest_delay or 0) + 2).sum())
-    is_sharp = late.value - early.value < shown / 10 or effects.fitted.max() > effects.fitted.sum() / 5
+    is_sharp = (
+        late.value - early.value < shown / 10 or effects.fitted.max() > effects.fitted.sum() / 5
+    )
     bars = []
     for bins in torch.arange(shown).split(1 if is_sharp else -(-shown // _BARS) + 1):
         by_group = effects.measured[:, bins].sum(1)

@@ -21,7 +21,9 @@ def recommend(result: Result) -> str | None:
 
     It is always the default: no sample can rule out a small late effect, which GAE would lose.
     """
-    found = result["effect_found"] or result.get("significant") or any(map(_matters, _steps(result)))
+    found = (
+        result["effect_found"] or result.get("significant") or any(map(_matters, _steps(result)))
+    )
     return "gated" if found else None
 
 
@@ -75,18 +77,28 @@ def _detectable(result: Result) -> str:
 
 def _sizes(result: Result) -> list[str]:
     def size(key: str) -> str:
-        return "{:.3g} (95% interval {:.3g} to {:.3g})".format(result[key], *result[f"{key}_interval"])
+        return "{:.3g} (95% interval {:.3g} to {:.3g})".format(
+            result[key], *result[f"{key}_interval"]
+        )
 
     now, late = result["immediate_effect"], result["late_effect"]
     if now and late:
-        share = "{:.0%} ({:.0%} to {:.0%})".format(result["late_share"], *result["late_share_interval"])
+        share = "{:.0%} ({:.0%} to {:.0%})".format(
+            result["late_share"], *result["late_share_interval"]
+        )
         return [
             f"A step's action changes the reward by {size('immediate_effect')} at once, and by "
             f"{size('late_effect')} later. So {share} of the effect comes late."
         ]
     if late:
-        return [f"A step's action changes later rewards by {size('late_effect')}. None shows at once."]
-    lines = [f"A step's action changes the reward by {size('immediate_effect')} at once."] if now else []
+        return [
+            f"A step's action changes later rewards by {size('late_effect')}. None shows at once."
+        ]
+    lines = (
+        [f"A step's action changes the reward by {size('immediate_effect')} at once."]
+        if now
+        else []
+    )
     if not _late_steps(result):
         lines.append(f"Cannot tell whether actions change later rewards.{_detectable(result)}")
     return lines
@@ -101,10 +113,12 @@ def _delays(result: Result) -> list[str]:
     if intervals[0][0] < intervals[2][1]:
         line = (
             f"The late part's median delay is {median} step{'s' * (median != 1)} ({middle}). "
-            f"A tenth of it has arrived after {early} ({first}), and nine tenths after {late} ({last})."
+            f"A tenth of it has arrived after {early} ({first}), and nine tenths after {late} "
+            f"({last})."
         )
     if share := result["final_share"]:
-        line += f" {'All' if share > 0.995 else f'{share:.0%}'} of it shows in the episode's last reward."
+        part = "All" if share > 0.995 else f"{share:.0%}"
+        line += f" {part} of it shows in the episode's last reward."
     return [line]
 
 
@@ -118,7 +132,9 @@ def _matters(group: Result) -> bool:
 
 def _late_steps(result: Result) -> list[Result]:
     """Where the test of single steps finds a later reward than the pooled test does."""
-    return [g for g in _steps(result) if (g["reward_lag"] or 0) > (result["longest_reward_lag"] or 0)]
+    return [
+        g for g in _steps(result) if (g["reward_lag"] or 0) > (result["longest_reward_lag"] or 0)
+    ]
 
 
 def _span(first: Result, last: Result) -> str:
@@ -160,4 +176,4 @@ def _advice(result: Result) -> str:
             "Train with the defaults, which find late rewards by themselves. Plain PPO "
             "(--credit gae) credits rewards this late poorly."
         )
-    return "Train with the defaults. With no long delay in sight, expect them to do about as well as PPO."
+    return "Train with the defaults. No long delay showed, so PPO may do as well."

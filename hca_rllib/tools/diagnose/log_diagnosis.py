@@ -4,16 +4,14 @@ from typing import Any
 
 from hca_rllib.credit.effects import Effects, measure_effects
 from hca_rllib.logs.log import Log
-from hca_rllib.logs.logging_policy import estimate_policy
+from hca_rllib.logs.logging_policy import LoggingPolicy, estimate_policy
 from hca_rllib.tools.diagnose.effects import effects_json
 from hca_rllib.tools.diagnose.findings import LEAST_RANDOMNESS, recommend
 
 
 def diagnose_log(log: Log, seed: int = 0) -> dict[str, Any]:
     """docs/diagnose.md lists the result's keys."""
-    policy, effects = estimate_policy(log, seed), Effects()
-    if policy.randomness >= LEAST_RANDOMNESS:
-        effects = measure_effects(policy.recording, policy.weights, policy.covariates, seed)
+    policy, effects = log_effects(log, seed)
     result = {
         "log": log.table.name,
         "policy": "estimated" if log.probabilities is None else "logged",
@@ -23,3 +21,10 @@ def diagnose_log(log: Log, seed: int = 0) -> dict[str, Any]:
         **effects_json(policy.recording, effects),
     }
     return result | {"credit": recommend(result)}
+
+
+def log_effects(log: Log, seed: int) -> tuple[LoggingPolicy, Effects]:
+    policy = estimate_policy(log, seed)
+    if policy.randomness < LEAST_RANDOMNESS:
+        return policy, Effects()
+    return policy, measure_effects(policy.recording, policy.weights, policy.covariates, seed)

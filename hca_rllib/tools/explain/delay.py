@@ -17,12 +17,16 @@ def describe_delay(schedule: Schedule) -> str:
     if schedule.bands:
         early, median, late = _quantiles(schedule)
         spread = f" (a tenth within {early}, nine tenths within {late})" if early < late else ""
-        parts.append((1 - schedule.payday_share, f"{median} step{'s' * (median != 1)} later{spread}"))
+        parts.append(
+            (1 - schedule.payday_share, f"{median} step{'s' * (median != 1)} later{spread}")
+        )
     if schedule.payday_share:
         parts.append((schedule.payday_share, payday(schedule)))
     if len(parts) == 1:
         return f"Late rewards are paid {parts[0][1]}."
-    return f"Of late rewards, {' and '.join(f'{share:.0%} are paid {when}' for share, when in parts)}."
+    return (
+        f"Of late rewards, {' and '.join(f'{share:.0%} are paid {when}' for share, when in parts)}."
+    )
 
 
 def delay_json(schedule: Schedule | None) -> dict[str, Any] | None:

@@ -1,6 +1,9 @@
 """What each row of a log earned, the mean by action, and the columns that change it most."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -8,16 +11,21 @@ import torch
 from scipy import stats
 from torch import Tensor
 
+from hca_rllib.credit.effects import Effects
 from hca_rllib.credit.effects.measure import MIN_STEPS
+from hca_rllib.credit.effects.shapes import quantiles
 from hca_rllib.credit.recording import independent_groups
 from hca_rllib.errors import UserError
 from hca_rllib.logs.log import Log
 from hca_rllib.redistribution import FittedRewards, Schedule, fit_log
+from hca_rllib.redistribution.schedule import Band
+from hca_rllib.tools.diagnose.log_diagnosis import log_effects
 
 _LATE_EVIDENCE = 4.0  # the log of a Bayes factor
 _SAMPLE_ROWS = 20_000
 _MOST_LEVELS = 24  # of all action columns together, in the table of means
 _CONTROLS = 16
+_BANDS = 4
 _COLUMNS_AT_ONCE = 8
 
 
@@ -28,6 +36,7 @@ class Earnings:
     by_action: pd.DataFrame  # column, action, rows, paid, earned, low, high
     features: pd.Series  # by column, the largest first: how much `earned` changes with it
     schedule: Schedule | None  # None if no late rewards were found
+    effect_found: bool  # whether the choice of action could be shown to matter
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -42,12 +51,16 @@ def explain_log(log: Log, seed: int = 0) -> Earnings:
             f"Cannot tell from {count} rows what a step earns. It takes at least {MIN_STEPS}, and "
             "usually tens of thousands."
         )
-    features, actions = log.features.values, _action_inputs(log)
-    fitted = fit_log(features, actions, log.rewards, log.ended, seed)
+    policy, effects = log_effects(log, seed)
+    inputs, actions = _Inputs(log, policy.recording.steps, effects.patterns), _action_inputs(log)
+    del policy  # its arrays are as large as the log's
+    parts = torch.arange(count).split(_SAMPLE_ROWS)
+    features = torch.cat([inputs(rows, log.features.values[rows]) for rows in parts])
+    fitted = fit_log(features, actions, log.rewards, log.ended, seed, _as_schedule(effects))
     now, late = fitted.amounts(features, actions).unbind(1)
     earned = np.empty(count, np.float32)
     earned[log.places] = (now + late).numpy()
-    importance = _importance(log, fitted, actions, seed)
+    importance = _importance(inputs, fitted, actions, seed)
     residuals = log.rewards - now - fitted.paid(late[:, None])[:, 0]
     return Earnings(
         log,
@@ -55,7 +68,35 @@ def explain_log(log: Log, seed: int = 0) -> Earnings:
         _by_action(log, fitted, now + late, residuals, importance),
         importance,
         fitted.schedule if fitted.gain > _LATE_EVIDENCE else None,
+        bool(effects.immediate or effects.late),
     )
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """The features, and the patterns that the pooled test found.
+
+    The reward model searches for the delay with a linear fit, which alone would miss an effect
+    that depends on a combination of features.
+    """
+
+    log: Log
+    steps: Tensor
+    patterns: list[Callable[[Tensor, Tensor, Tensor], Tensor]]
+
+    def __call__(self, rows: Tensor, features: Tensor) -> Tensor:
+        taken = features, self.steps[rows], self.log.actions.values[rows]
+        return torch.column_stack([features, *(pattern(*taken) for pattern in self.patterns)])
+
+
+def _as_schedule(effects: Effects) -> Schedule | None:
+    """The delays that the pooled test found, as bands of equal shares."""
+    if effects.fitted is None:
+        return None
+    levels = torch.linspace(0.02, 0.98, _BANDS + 1)
+    cuts = quantiles(effects.fitted, effects.edges, levels).long().tolist()
+    bands = Counter(pairwise(cuts))
+    return Schedule(tuple(Band(*lags, count / _BANDS) for lags, count in bands.items()))
 
 
 def _action_inputs(log: Log) -> Tensor:
@@ -63,17 +104,17 @@ def _action_inputs(log: Log) -> Tensor:
     return codes if log.actions.is_discrete else torch.cat([codes, codes.square() - 1], 1)
 
 
-def _importance(log: Log, fitted: FittedRewards, actions: Tensor, seed: int) -> pd.Series:
+def _importance(inputs: _Inputs, fitted: FittedRewards, actions: Tensor, seed: int) -> pd.Series:
     """The standard deviation of `earned` that is due to each column, found by shuffling it."""
-    generator = torch.Generator().manual_seed(seed)
+    log, generator = inputs.log, torch.Generator().manual_seed(seed)
     size = _SAMPLE_ROWS * 10 // max(len(log.features.columns), 10)
     rows = torch.randperm(len(actions), generator=generator)[:size]
     features, actions = log.features.values[rows], actions[rows]
-    earned, changes = fitted.amounts(features, actions).sum(1), {}
+    earned, changes = fitted.amounts(inputs(rows, features), actions).sum(1), {}
     for column, place in log.features.columns.items():
         shuffled = features.clone()
         shuffled[:, place] = features[:, place].roll(1, 0)
-        change = fitted.amounts(shuffled, actions).sum(1) - earned
+        change = fitted.amounts(inputs(rows, shuffled), actions).sum(1) - earned
         changes[column] = float((change.square().mean() / 2).sqrt())
     return pd.Series(changes, dtype=float).sort_values(ascending=False, kind="stable")
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,14 +13,18 @@ from hca_rllib.credit import Trajectories, estimator_class
 from hca_rllib.credit.gae import GAECredit
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.run_folder import Run
+from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.prepare import to_trajectories
+from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.policy import Policy, restored
+from hca_rllib.redistribution import Redistributor, Schedule
 from hca_rllib.sampling.envs import make_vector_env
+from hca_rllib.sampling.player import first_episodes
 from hca_rllib.sampling.sampler import Sampler
 from hca_rllib.tools.evaluate import env_to_play
 
 MOST_CELLS = 50_000_000
-_STEPS_AT_ONCE = 64
+_ACTIVITY_SCALARS = {"hindsight": "hindsight_share", "redistribution": "redistribution_on"}
 # An estimator may take its scale from the batch, and one short episode would give a poor one.
 _LEAST_STEPS = 512
 _MOST_LINKS = 4
@@ -30,15 +35,21 @@ _CROWD = 20
 class Episode:
     """`credit[s, t]` is how much of the reward at step t went to the action at step s."""
 
-    actions: np.ndarray  # [T, ...], as the env got them
+    actions: list[Any]  # as the env got them
     rewards: np.ndarray  # [T]
     credit: np.ndarray  # [T, T]
     gae_credit: np.ndarray  # [T, T]
     is_cut: bool
+    earned: np.ndarray | None = None  # [T], where the run redistributes rewards
+
+    @property
+    def credited(self) -> np.ndarray:
+        """The rewards as the estimator gets them."""
+        return self.rewards if self.earned is None else self.earned
 
     def weights(self, credit: np.ndarray) -> np.ndarray:
         """Credit for each unit of reward, so that a small reward shows as well as a large one."""
-        return np.divide(credit, self.rewards, np.zeros_like(credit), where=self.rewards != 0)
+        return np.divide(credit, self.credited, np.zeros_like(credit), where=self.credited != 0)
 
     @cached_property
     def links(self) -> list[tuple[int, int]]:
@@ -65,6 +76,8 @@ class Explanation:
     estimator: str
     env_steps: int
     episodes: list[Episode]
+    schedule: Schedule | None  # of late rewards, where the run redistributes them
+    activity: dict[str, np.ndarray]  # [2, updates], env steps and how much each method acted
 
 
 @torch.no_grad()
@@ -75,40 +88,72 @@ def explain_run(run: Run, which: str, episodes: int, max_steps: int, seed: int) 
     arguments = agent.actions, agent.feature_size, settings
     estimator = restored(estimator_class(settings.credit)(*arguments), checkpoint, "estimator")
     gae = GAECredit(*arguments)
+    redistributor = None
+    if any(key.startswith("redistributor.") for key in checkpoint.tensors):
+        saved = restored(make_redistributor(agent, force=False), checkpoint, "redistributor")
+        redistributor = saved if saved.is_acting else None
 
-    with closing(make_vector_env(env, episodes)) as envs:
-        batch = _play(Sampler(envs, agent, seed, env.name), max_steps)
-    if (cells := int((batch.last_times[:, 0] + 1).square().sum())) > MOST_CELLS:
+    with closing(make_vector_env(env, episodes, seed=seed)) as envs:
+        batch, paid = _play(Sampler(envs, agent, seed), redistributor, max_steps)
+    lasts = batch.last_times[:episodes, 0].clamp_max(max_steps - 1)
+    if (cells := int((lasts + 1).square().sum())) > MOST_CELLS:
         raise UserError(
             f"The maps of these episodes would have {cells:,} cells, and the limit is "
             f"{MOST_CELLS:,}. Lower --episodes or --max-steps."
         )
     explained = []
-    for row, last in enumerate(batch.last_times[:, 0].tolist()):
+    for row, last in enumerate(lasts.tolist()):
         one = _joined([batch], slice(row, row + 1), slice(max(last + 1, _LEAST_STEPS)))
         steps = slice(last + 1)
         explained.append(
             Episode(
-                actions=policy.spaces.unpack_actions(one.actions[0, steps].numpy()),
-                rewards=one.rewards[0, steps].numpy(),
+                actions=policy.spaces.actions.each(one.actions[0, steps].numpy()),
+                rewards=paid[row, steps].numpy(),
                 credit=estimator.explain(one)[0, steps, steps].numpy(),
                 gae_credit=gae.explain(one)[0, steps, steps].numpy(),
                 is_cut=not one.ended[0, last],
+                earned=one.rewards[0, steps].numpy() if redistributor else None,
             )
         )
-    return Explanation(env.name, settings.credit, checkpoint.env_steps, explained)
+    schedule = redistributor.model.schedule if redistributor else None
+    activity = _activity(run, checkpoint.env_steps)
+    return Explanation(
+        env.name, settings.credit, checkpoint.env_steps, explained, schedule, activity
+    )
 
 
-def _play(sampler: Sampler, max_steps: int) -> Trajectories:
-    """Until every env has ended an episode. Only features are kept, not frames."""
-    parts, ended = [], torch.tensor(False)
-    for start in range(0, max_steps, _STEPS_AT_ONCE):
-        fragment, _ = sampler.sample(min(_STEPS_AT_ONCE, max_steps - start))
-        parts.append(to_trajectories(sampler.agent, fragment.to("cpu")))
-        ended = ended | parts[-1].ended.any(1)
-        if ended.all() and len(parts) * _STEPS_AT_ONCE >= _LEAST_STEPS:
-            break
-    return _joined(parts, slice(None), slice(None))
+def _activity(run: Run, env_steps: int) -> dict[str, np.ndarray]:
+    rows = [row for row in run.progress() if row["env_steps"] <= env_steps]
+    return {
+        method: np.array([(row["env_steps"], row.get(scalar, 0)) for row in rows]).T
+        for method, scalar in _ACTIVITY_SCALARS.items()
+        if any(scalar in row for row in rows)
+    }
+
+
+def _play(
+    sampler: Sampler, redistributor: Redistributor | None, max_steps: int
+) -> tuple[Trajectories, torch.Tensor]:
+    """Until every env has ended an episode: the steps as the estimator gets them, and their pay.
+
+    Only features are kept, not frames.
+    """
+    agent, parts, paid = sampler.agent, [], []
+
+    def keep(sample: Fragment) -> None:
+        fragment = sample.to("cpu")
+        batch = to_trajectories(agent, fragment)
+        paid.append(batch.rewards)
+        if redistributor:
+            earned = redistributor.earned(*redistributor_inputs(agent, fragment, batch))
+            batch = replace(batch, rewards=earned)
+        parts.append(batch)
+
+    for sample, _ in first_episodes(sampler, max_steps):
+        keep(sample)
+    for _ in range(sum(part.shape[1] for part in paid), min(_LEAST_STEPS, max_steps), 64):
+        keep(sampler.sample(64)[0])
+    return _joined(parts, slice(None), slice(None)), torch.cat(paid, 1)
 
 
 def _joined(parts: Sequence[Trajectories], rows: slice, steps: slice) -> Trajectories:

@@ -20,7 +20,10 @@ def describe(earnings: Earnings) -> str:
     ]
     for column, part in means.groupby("column", sort=False):
         width = max(len(printable(name)) for name in (column, *part["action"]))
-        lines += ["", f"{printable(column):{width}}       rows  paid at once     earned  95% interval"]
+        lines += [
+            "",
+            f"{printable(column):{width}}       rows  paid at once     earned  95% interval",
+        ]
         lines += [
             f"{printable(row.action):{width}} {row.rows:10,} {row.paid:13.3g} {row.earned:10.3g}  "
             f"{row.low:.3g} to {row.high:.3g}"
@@ -31,11 +34,12 @@ def describe(earnings: Earnings) -> str:
         changes = earnings.features.head(_MOST_FEATURES).items()
         listed = ", ".join(f"{printable(name)} (±{size:.2g})" for name, size in changes)
         lines.append(f"What a step earns changes most with: {listed}.")
+    if not earnings.effect_found:
+        lines.append("Cannot tell whether the choice of action matters. `hca diagnose` says why.")
     lines.append(
         "An action's mean includes the situations in which it was taken, and any reward that comes "
-        "regardless. `hca diagnose` tests whether the choice itself matters."
+        "regardless. Anything that the log leaves out can bias the answer."
     )
-    lines.append("Anything that swayed the choices and that the log leaves out can bias the answer.")
     return "\n".join(lines)
 
 
@@ -51,6 +55,7 @@ def to_json(earnings: Earnings) -> str:
             "env_steps": len(earnings.earned),
             "episodes": int(earnings.log.ended.sum()),
             "notes": earnings.log.notes,
+            "effect_found": earnings.effect_found,
             "delay": delay_json(earnings.schedule),
             "by_action": earnings.by_action.to_dict("records"),
             "features": earnings.features.to_dict(),

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from hca_rllib.tools.explain.delay import delay_json, describe_delay
 from hca_rllib.tools.explain.episodes import Episode, Explanation
 
 
@@ -19,23 +20,51 @@ def heading(number: int, episode: Episode) -> str:
 
 def describe(explanation: Explanation) -> str:
     lines = [title(explanation)]
+    lines += [_when_it_acted(method, *curve) for method, curve in explanation.activity.items()]
+    if explanation.schedule:
+        lines.append(describe_delay(explanation.schedule))
     for number, episode in enumerate(explanation.episodes, 1):
         lines.append(heading(number, episode))
-        if not episode.rewards.any():
+        if episode.earned is not None:
+            best = episode.earned.argmax()
+            lines.append(
+                f"  Its steps earned {episode.earned.sum():.4g} in all. Action "
+                f"{_action(episode, best)} at step {best} earned most: {episode.earned[best]:.3g}."
+            )
+            if episode.is_plain_gae:
+                continue
+        if not episode.credited.any():
             lines.append("  There was no reward to give credit for.")
         elif episode.is_plain_gae:
-            lines.append("  Hindsight changes nothing here: the credit is GAE's.")
+            lines.append("  At this checkpoint its credit is GAE's.")
         elif not episode.links:
             lines.append("  The credit differs from GAE's, but no single link stands out.")
         else:
             lines += [
-                f"  The reward of {episode.rewards[time]:.3g} at step {time} gives "
+                f"  The reward of {episode.credited[time]:.3g} at step {time} gives "
                 f"{episode.credit[step, time]:.3g} to action "
-                f"{np.array2string(np.asarray(episode.actions[step]), precision=3, threshold=8)} "
+                f"{_action(episode, step)} "
                 f"at step {step}; GAE gives {episode.gae_credit[step, time]:.2g}."
                 for step, time in episode.links
             ]
     return "\n".join(lines)
+
+
+def _action(episode: Episode, step: int | np.integer) -> str:
+    with np.printoptions(precision=3, threshold=8, legacy="1.25"):
+        return str(episode.actions[step])
+
+
+def _when_it_acted(method: str, env_steps: np.ndarray, shares: np.ndarray) -> str:
+    if not len(acting := np.flatnonzero(shares > 0)):
+        return f"{method.capitalize()} found nothing to act on during training."
+    line = f"{method.capitalize()} first acted after {env_steps[acting[0]]:,.0f} steps of training"
+    if shares[-1] > 0:
+        return f"{line}, and still does."
+    line += f", and last after {env_steps[acting[-1]]:,.0f}."
+    if method == "hindsight":
+        line += " It rests once the policy is sure of the actions that it had credited."
+    return line
 
 
 def to_json(explanation: Explanation) -> str:
@@ -45,6 +74,7 @@ def to_json(explanation: Explanation) -> str:
             "cut": episode.is_cut,
             "actions": episode.actions,
             "rewards": episode.rewards,
+            "earned": episode.earned,
             "links": episode.links,
             "credit": episode.credit,
             "gae_credit": episode.gae_credit,
@@ -53,6 +83,13 @@ def to_json(explanation: Explanation) -> str:
     ]
     # Row by row: a whole map as Python floats would take eight times its memory.
     return json.dumps(
-        vars(explanation) | {"episodes": episodes},
+        {
+            "env": explanation.env,
+            "estimator": explanation.estimator,
+            "env_steps": explanation.env_steps,
+            "delay": delay_json(explanation.schedule),
+            "activity": explanation.activity,
+            "episodes": episodes,
+        },
         default=lambda array: list(array) if array.ndim > 1 else array.tolist(),
     )
