@@ -7,6 +7,7 @@ import warnings
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from hca_rllib.errors import UserError
@@ -42,9 +43,10 @@ def read_csv(path: Path, columns: Columns) -> Table:
             f"Below the header: {str(error).strip()}"
         ) from error
     rows.columns, rows.index = header, rows.index + above + 2
-    is_blank = rows.apply(lambda cells: cells.str.strip() == "")
-    is_unused = is_blank.all().to_numpy() & [not name.strip() for name in header]
-    rows = rows.loc[~is_blank.all(axis=1), ~is_unused]
+    is_filled = np.array([cells.str.strip() != "" for _, cells in rows.items()], bool)
+    is_filled = is_filled.reshape(rows.shape[::-1])
+    is_named = np.array([bool(name.strip()) for name in header], bool)
+    rows = rows.loc[is_filled.any(0), is_filled.any(1) | is_named]
     return Table(str(path), rows, separator, encoding)
 
 

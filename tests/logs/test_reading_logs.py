@@ -81,7 +81,9 @@ def test_utf_16_with_a_mark_and_parquet_read_the_same(read, tmp_path):
 
 def test_flags_name_order_and_drop_columns(read):
     when = pd.Timestamp("2025-01-31") + pd.to_timedelta(FRAME["step"], "D")
-    frame = FRAME.rename(columns={"episode": "User ID", "reward": "Sales"}).assign(when=when, x=when)
+    frame = FRAME.rename(columns={"episode": "User ID", "reward": "Sales"}).assign(
+        when=when, x=when
+    )
     text = frame.sample(frac=1, random_state=0).to_csv(index=False)
     log = read(text, episode="user_id", reward="sales", order="when", drop=["when", "x"])
     assert_is_clean(log)
@@ -150,7 +152,9 @@ def test_a_minari_dataset_by_id_folder_or_object(tmp_path, monkeypatch):
     box = gymnasium.spaces.Box(-9, 9, (2,))
     seen = {"place": np.arange(8, dtype=np.float32).reshape(4, 2)}
     ends = [False, False, True]
-    episodes = [EpisodeBuffer(i, None, None, seen, [1, 0, 1], [0, i, 5], ends, ends) for i in (0, 1)]
+    episodes = [
+        EpisodeBuffer(i, None, None, seen, [1, 0, 1], [0, i, 5], ends, ends) for i in (0, 1)
+    ]
     dataset = minari.create_dataset_from_buffers(
         "shop/random-v0",
         episodes,

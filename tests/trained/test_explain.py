@@ -61,7 +61,7 @@ def test_every_kind_of_agent_is_explained(train_random, hca, tmp_path, kind, cre
     # These envs pay the first number of the action that they got.
     assert episode["actions"].reshape(6, -1)[:, 0] == pytest.approx(episode["rewards"])
     assert not np.tril(episode["credit"], -1).any()
-    assert "step of the reward" in (tmp_path / "map.svg").read_text()
+    assert "paid" in (tmp_path / "map.svg").read_text()
 
 
 def test_maps_that_would_fill_the_memory_are_refused(train, hca):
