@@ -82,5 +82,5 @@ def test_its_plain_loop_trains(manual):
 
 def test_every_path_that_it_names_imports(manual):
     text = "".join(page.read_text(encoding="utf-8") for page in manual.rglob("*.md"))
-    paths = set(re.findall(r"`(hca_(?:rllib|envs)\.[\w.]+)`", text))
+    paths = set(re.findall(r"`(hca_(?:rllib|envs)\.[\w.]+)", text))
     assert len(paths) >= 7 and all(resolve_name(path) for path in paths)

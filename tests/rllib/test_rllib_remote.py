@@ -128,9 +128,7 @@ def test_runners_that_die_or_fail(build, config, tmp_path):
         np.testing.assert_equal(weights, {key: start[f"agent.{key}"].numpy() for key in weights})
 
     (tmp_path / "fault1").write_text("raise")
-    assert steps() == 64
-    (tmp_path / "fault2").write_text("raise")
-    with pytest.raises(RuntimeError, match="the simulator is gone"):
+    with pytest.raises(UserError, match=r"^Faulty failed .*the simulator is gone"):
         algo.train()
     (tmp_path / "fault1").write_text("nan")
     with pytest.raises(UserError, match=r"^Faulty gave a NaN or infinite reward"):
