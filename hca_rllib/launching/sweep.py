@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray
@@ -39,6 +39,7 @@ def run_on_tune(claim: Claim, interrupted: Callable[[], bool]) -> None:
     elif cluster_can_grow():
         waiting = max(waiting, 200)
     variables = {
+        "RAY_AIR_NEW_OUTPUT": "0",  # it prints a banner at any verbosity
         "RAY_CHDIR_TO_TRIAL_DIR": "0",  # users' envs may open files by relative paths
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -48,6 +49,7 @@ def run_on_tune(claim: Claim, interrupted: Callable[[], bool]) -> None:
     }
     with (
         environment(variables),
+        _only_errors_from("ray.tune"),  # it misses the files that we told it not to write
         tempfile.TemporaryDirectory(prefix="hca-tune-") as scratch,
         suppress(_Interrupted),
     ):
@@ -63,6 +65,17 @@ def run_on_tune(claim: Claim, interrupted: Callable[[], bool]) -> None:
             trial_dirname_creator=lambda trial: trial.trial_id,
             verbose=0,
         )
+
+
+@contextmanager
+def _only_errors_from(name: str) -> Iterator[None]:
+    logger = logging.getLogger(name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 class _FromQueue(Searcher):

@@ -121,6 +121,7 @@ def start_runners(config: Any, local_runner: Any, first_bundle: int = 0) -> EnvR
         return LocalRunnerGroup(local_runner)
     group = EnvRunnerGroup(config=config, pg_offset=first_bundle, _setup=False)
     group._local_env_runner, group._ds_shards = local_runner, None
+    group._remote_config_obj_ref = config  # by reference, Ray warns that restarts may fail
     group.add_workers(config.num_env_runners)
     return group
 

@@ -77,9 +77,9 @@ class Workers:
     @property
     def layout(self) -> str:
         config = self._config
-        envs = f"{self.total_envs} envs in {config.num_env_runners} Ray runners"
+        envs = f"{self.total_envs} envs in Ray runners of {self.envs_each}"
         envs = envs if config.num_env_runners else self._runner.env.layout
-        learners = f"in {config.num_learners} Ray learners " if config.num_learners else ""
+        learners = f"in {config.num_learners} processes " if config.num_learners > 1 else ""
         return (
             f"{envs}; learning {learners}on the {'GPU' if config.num_gpus_per_learner else 'CPU'}."
         )

@@ -26,7 +26,7 @@ USED = {
     Learner: "_device _get_optimizer_state _set_optimizer_state",
     LearnerGroup: "_learner _workers _worker_manager _is_shut_down _metrics_update_time",
     EnvRunnerGroup: "_local_env_runner _remote_config _local_config _worker_manager _ds_shards "
-    "_ignore_ray_errors_on_env_runners _num_env_runners_dropped_lifetime",
+    "_remote_config_obj_ref _ignore_ray_errors_on_env_runners _num_env_runners_dropped_lifetime",
     Trial: "temporary_state",
 }
 
