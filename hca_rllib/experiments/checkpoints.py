@@ -71,7 +71,7 @@ def save_checkpoint(
 def write_checkpoint(checkpoint: Checkpoint) -> None:
     from safetensors.torch import save
 
-    facts = vars(checkpoint) | {"format": FORMAT_VERSION}
+    facts: dict[str, Any] = vars(checkpoint) | {"format": FORMAT_VERSION}
     path, tensors = facts.pop("path"), facts.pop("tensors")
     # Copies, because safetensors refuses tensors that share memory.
     on_cpu = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}

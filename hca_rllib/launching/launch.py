@@ -139,7 +139,7 @@ def _train(
 
 
 def _train_here(store: Store, standing: Standing, stop: StopRequest, console: Console) -> None:
-    from hca_rllib.launching.trial_queue import MAX_RESTARTS
+    from hca_rllib.launching.trial_queue import MAX_RESTARTS, record_end
     from hca_rllib.rllib import HCA, HCAConfig
     from hca_rllib.rllib.config import Job
     from hca_rllib.rllib.remote import is_lost_process
@@ -160,7 +160,10 @@ def _train_here(store: Store, standing: Standing, stop: StopRequest, console: Co
             standing.status = reporter.status
             return
         except Exception as error:
-            if not (restarts_left and is_lost_process(error)):
+            if not is_lost_process(error):
+                raise
+            if not restarts_left:
+                record_end(store, standing, "failed", describe_error(error))
                 raise
             log.warning("The run lost a process, and restarts from its checkpoint.")
 

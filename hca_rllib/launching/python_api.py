@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from hca_rllib import lookup
@@ -35,7 +36,10 @@ def train(
     if isinstance(source := settings.get("init_from"), os.PathLike):
         settings["init_from"] = os.fspath(source)
     experiment = experiment_for(env, _with_search_sections(settings))
-    stop_signal, claim = launch(experiment, os.fspath(out) if out else None, plain_console(quiet))
+    with _keeping_tune_s_name(env):
+        stop_signal, claim = launch(
+            experiment, os.fspath(out) if out else None, plain_console(quiet)
+        )
     if stop_signal:
         raise KeyboardInterrupt if stop_signal == signal.SIGINT else SystemExit(128 + stop_signal)
     store = Store.at(claim.store.location)
@@ -43,6 +47,14 @@ def train(
     order = ranked(claim.standings, experiment.sweep.rank_by)
     runs: list[Run] = [open_run(store.path / seed.trial.name) for seeds in order for seed in seeds]
     return runs if experiment.is_sweep else runs[0]
+
+
+def _keeping_tune_s_name(env: Any) -> AbstractContextManager[None]:
+    if "ray.tune" not in sys.modules:
+        return nullcontext()
+    from hca_rllib.rllib.internals import keeping_registration
+
+    return keeping_registration(env)
 
 
 def _with_search_sections(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.naming import label
 from hca_rllib.experiments.files import read_json, write_json
 from hca_rllib.experiments.run_folder import STATUS_FILE, Status, open_run
+from hca_rllib.experiments.storage import Store
 from hca_rllib.launching.asha import Halving
 from hca_rllib.launching.resuming import Claim
 from hca_rllib.launching.search import Search
@@ -28,6 +29,15 @@ log = logging.getLogger(__name__)
 
 ASHA_FILE = "asha.json"
 MAX_RESTARTS = 5
+
+
+def record_end(store: Store, standing: Standing, status: Status, error: str | None) -> None:
+    """For an end that the trial's own process did not record, or could not."""
+    standing.status, standing.error = status, error
+    run = open_run(store.path / standing.trial.name)
+    with suppress(UserError):  # the trials report a full disk themselves
+        run.set_status(status, error)
+        store.push([run.path / STATUS_FILE])
 
 
 class TrialQueue:
@@ -117,7 +127,7 @@ class TrialQueue:
         verdicts = (self._halving.verdict(name, rung) for rung in reached)
         verdict = next((each for each in verdicts if each != "continue"), "continue")
         if reached:
-            with suppress(UserError):  # as in `_settle`
+            with suppress(UserError):  # as in `record_end`
                 write_json(self._store.path / ASHA_FILE, self._halving.state)
                 self._store.push([self._store.path / ASHA_FILE])
         standing.status = "pending"
@@ -134,12 +144,7 @@ class TrialQueue:
             self._route(standing, first=True)
 
     def _settle(self, standing: Standing, status: Status, error: str | None = None) -> None:
-        """Records an end that the trial's own process did not, or could not."""
-        standing.status, standing.error = status, error
-        run = open_run(self._store.path / standing.trial.name)
-        with suppress(UserError):  # the trials report a full disk themselves
-            run.set_status(status, error)
-            self._store.push([run.path / STATUS_FILE])
+        record_end(self._store, standing, status, error)
         self._retire(standing)
 
     def _retire(self, standing: Standing) -> None:

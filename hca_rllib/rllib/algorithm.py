@@ -133,7 +133,7 @@ class HCA(AlgorithmBase):
             self._end(error)
             raise
         if result["done"] or self.env_steps >= job.until:
-            finished = result["done"] or self.env_steps >= self.config.steps
+            finished = result["done"] or self.env_steps >= job.settings["steps"]
             self._end(status="finished" if finished else "pending")
             result["done"] = True
         return result

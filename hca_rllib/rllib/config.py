@@ -60,7 +60,7 @@ class HCAConfig(AlgorithmConfig):
         from hca_rllib.rllib.algorithm import HCA
 
         super().__init__(algo_class=algo_class or HCA)
-        defaults = vars(Settings()) | _ENV_EXTRAS | dict(RunSettings())
+        defaults = vars(Settings()) | _ENV_EXTRAS | dict(RunSettings.model_validate({}))
         for name in defaults.keys() & _ATTRIBUTES:
             setattr(self, name, defaults[name])
         self.seed: int | None = None
@@ -144,7 +144,7 @@ class HCAConfig(AlgorithmConfig):
 
     @property
     def vectorize_mode(self) -> str:
-        return getattr(self.gym_env_vectorize_mode, "value", self.gym_env_vectorize_mode).lower()
+        return str(self.gym_env_vectorize_mode).removeprefix("VectorizeMode.").lower()
 
     @property
     def run_seed(self) -> int:
@@ -163,7 +163,8 @@ class HCAConfig(AlgorithmConfig):
         process, which takes seconds and rules out the fastest convolutions.
         """
         config = copy.copy(self)
-        vars(config).update({internals.FROZEN: False, "job": None})
+        setattr(config, internals.FROZEN, False)
+        config.job = None
         config._run_seed, config.seed, config._spaces = self.run_seed, None, spaces
         config._env_spec = portable_spec(self.env)
         return config

@@ -19,7 +19,7 @@ from hca_rllib.learning.fragment import Fragment
 from hca_rllib.rllib.episodes import to_episodes
 from hca_rllib.rllib.internals import is_selected
 from hca_rllib.rllib.module import Arrays, to_arrays
-from hca_rllib.sampling.envs import make_vector_env
+from hca_rllib.sampling.envs import Envs, make_vector_env
 from hca_rllib.sampling.episodes import Episodes
 from hca_rllib.sampling.player import first_episodes
 from hca_rllib.sampling.sampler import Sampler
@@ -35,16 +35,16 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
     def __init__(self, *, config: Any, cores: int = 1, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
         self.worker_index = kwargs.get("worker_index") or 0
-        self._cores = cores
+        self._cores = max(int(config.num_cpus_per_env_runner), 1) if self.worker_index else cores
         self._sampler: Sampler | None = None
         self._has_begun = False
         self._samples = 0
         self.env: Any = None
+        self.config: Any
         if config.known_spaces:
             self.spaces = spaces_from_json(config.known_spaces)
         else:
-            self.make_env()
-            self.spaces = self.env.spaces
+            self.spaces = self._open_envs().spaces
             self.config = self.config.for_workers(spaces_to_json(self.spaces))
         self.make_module()
 
@@ -68,14 +68,18 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
         gpus = self.config.num_gpus_per_env_runner if self.worker_index else 0
         self.module = spec.build().to(get_device(self.config, gpus))
 
-    def count_envs(self) -> int:
+    def _open_envs(self) -> Envs:
         if self.env is None:
             self.make_env()
-        return self.env.num_envs
+        return self.env
+
+    def count_envs(self) -> int:
+        return self._open_envs().num_envs
 
     def begin(self, steps: int, env_steps: int) -> None:
         """Starts `steps` more steps of every env, at the point `env_steps` of the run."""
-        self._sampler = self._sampler or self._start(self._stream(env_steps))
+        if not self._sampler:
+            self._sampler = Sampler(self._open_envs(), self.module.agent, self._stream(env_steps))
         self._sampler.begin(steps)
         self._has_begun = True
 
@@ -164,11 +168,8 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
 
     def _start_afresh(self, greedy: bool) -> Sampler:
         self._samples += 1
-        return self._start(self._stream(0, self._samples), greedy)
-
-    def _start(self, stream: np.random.SeedSequence, greedy: bool = False) -> Sampler:
-        self.count_envs()
-        return Sampler(self.env, self.module.agent, stream, greedy=greedy)
+        stream = self._stream(0, self._samples)
+        return Sampler(self._open_envs(), self.module.agent, stream, greedy=greedy, learning=False)
 
     def get_metrics(self) -> dict[str, Any]:
         return self.metrics.reduce()

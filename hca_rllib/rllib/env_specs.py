@@ -15,7 +15,8 @@ def portable_spec(env: Any) -> EnvSpec | None:
     if spec is None or spec.namespace == "hca" or str(spec.entry_point).startswith(_KNOWN):
         return None
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__"):
-        return replace(spec, entry_point=load_env_creator(spec.entry_point))
+        creator: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
     return spec
 
 

@@ -23,6 +23,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
 from ray.rllib.utils.actor_manager import FaultTolerantActorManager
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+from ray.tune import registry
 from ray.util.metrics import Histogram
 
 CLOSE_ENVS_S = 10
@@ -181,6 +182,19 @@ def loopback_address() -> Iterator[None]:
         yield
     finally:
         ray_constants.ENABLE_RAY_CLUSTER = before
+
+
+@contextmanager
+def keeping_registration(env: Any) -> Iterator[None]:
+    """A name from `tune.register_env` moves into the Ray that starts next, and ends with it."""
+    names = registry._global_registry
+    is_named = isinstance(env, str) and names.contains(registry.ENV_CREATOR, env)
+    creator = names.get(registry.ENV_CREATOR, env) if is_named else None
+    try:
+        yield
+    finally:
+        if creator:
+            registry.register_env(env, creator)
 
 
 def trial_actor(trial: Any) -> Any:

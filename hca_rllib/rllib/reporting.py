@@ -128,7 +128,9 @@ class Reporter:
         with self._undo:
             while self._trackers:
                 self._undo.callback(self._trackers.pop().close, self.status == "failed")
-            if recorder:
+            if recorder and self.error and is_lost_process(self.error):
+                recorder.close("interrupted", save=False)  # whoever started it will restart it
+            elif recorder:
                 cause = describe_error(self.error) if self.error else None
                 recorder.close(self.status, cause, save=self._is_intact)
 

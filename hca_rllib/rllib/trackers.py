@@ -56,7 +56,10 @@ class _MLflow:
         import mlflow
         from ray.air.integrations.mlflow import setup_mlflow
 
-        defaults = {"experiment_name": DEFAULT_PROJECT, "create_experiment_if_not_exists": True}
+        defaults: dict[str, Any] = {
+            "experiment_name": DEFAULT_PROJECT,
+            "create_experiment_if_not_exists": True,
+        }
         options = defaults | {"run_name": name} | options
         options["tags"] = options.get("tags", {}) | {"hca_run": key}
         options.setdefault("tracking_uri", mlflow.get_tracking_uri())

@@ -12,7 +12,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.rllib.env.env_runner_group import EnvRunnerGroup
-from ray.tune import Trainable
+from ray.tune import Trainable, registry
 from ray.tune.experiment import Trial
 
 import hca_rllib
@@ -42,7 +42,7 @@ def test_the_list_above_is_whole():
     tree = ast.parse(inspect.getsource(internals))
     names = {getattr(node, "attr", None) or getattr(node, "name", "") for node in ast.walk(tree)}
     private = {name for name in names if re.match("_[a-z]", name or "")}
-    assert private - {"_dir_travel"} <= set(" ".join(USED.values()).split())
+    assert private - {"_dir_travel", "_global_registry"} <= set(" ".join(USED.values()).split())
 
 
 def test_the_config_still_has_every_setting_that_we_name():
@@ -67,6 +67,13 @@ def test_ray_s_walk_obeys_its_ignore_file(tmp_path):
         (tmp_path / name).write_text("ignored")
     found = internals.walk_as_ray_uploads(tmp_path, lambda path: path.name == "skipped")
     assert {path.name for path in found if path.is_file()} == {".rayignore", "kept"}
+
+
+def test_a_registered_env_outlasts_the_ray_that_took_it():
+    registry.register_env("kept", dict)
+    with internals.keeping_registration("kept"):
+        registry._global_registry.unregister(registry.ENV_CREATOR, "kept")
+    assert registry._global_registry.get(registry.ENV_CREATOR, "kept") is dict
 
 
 def test_no_other_module_mocks_or_imports_ray_s_private_modules():
