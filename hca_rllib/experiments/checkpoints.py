@@ -38,7 +38,7 @@ class Checkpoint:
     mean_return: float | None
     tensors: dict[str, Tensor]
     scored_by: str = "return"  # scores that were measured in different ways do not compare
-    format: int = 1
+    format: int = 1  # of the file; `Run.checkpoint` gives today's tensors from any
 
 
 def checkpoint_paths(folder: Path) -> list[Path]:

@@ -60,7 +60,7 @@ def upgrade_checkpoint(checkpoint: Checkpoint, run: Run) -> Checkpoint:
     seed = run.config["seed"]
     fresh = Updater(Agent(spaces.spec, settings, seed), settings, seed).get_state()
     tensors = upgrade_tensors(checkpoint.tensors, fresh, run.settings.credit)
-    return replace(checkpoint, tensors=tensors, format=FORMAT_VERSION)
+    return replace(checkpoint, tensors=tensors)
 
 
 def upgrade_tensors(

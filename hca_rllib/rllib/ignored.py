@@ -12,7 +12,7 @@ def ignored_settings(settings: Mapping[str, Any]) -> list[str]:
     """A sentence for each."""
     changed = [key for key, value in _defaults().items() if _differs(settings.get(key), value)]
     credit = settings["credit"]
-    ignores = getattr(estimator_class(credit), "ignores", ())
+    ignores = estimator_class(credit).ignores
     notes = [f"{key} has no effect: {credit} does not use it." for key in changed if key in ignores]
     if not settings["eval_every"]:
         notes += [

@@ -97,9 +97,7 @@ def test_resuming_goes_on_with_all_state(hca, check_curve):
     assert weights and all(torch.equal(before[key], after[key]) for key in weights)
     for key in ("progress.env_steps", "optimizer.steps", "agent.normalizer.count"):
         assert before[key] < after[key] == whole[key]
-    # The gates' evidence is from four batches, as in the whole run, and not from the last two.
-    evidence = [tensors["estimator.evidence.count"].sum() for tensors in (before, after, whole)]
-    assert abs(evidence[1] - evidence[2]) < abs(evidence[1] - evidence[0]) / 4
+    assert (before["estimator.batches"], after["estimator.batches"]) == (2, 4)
 
 
 def test_a_finished_run_is_left_as_it_is(hca, folder):
