@@ -16,7 +16,7 @@ __all__ = ["Agent", "AgentSpec", "Critic", "Observations"]
 # Keys: "vector" (float32), "image0", "image1", ... (bytes or float32) and "mask" (bool).
 Observations = dict[str, Tensor]
 
-_LARGEST_TARGET = 50.0  # in standard deviations
+_LARGEST_TARGET = 200.0  # in standard deviations
 
 
 class Critic(nn.Module):

@@ -70,7 +70,7 @@ def _record(module: nn.Module) -> dict[str, Any]:
 
 
 def _layout(tensor: Tensor | None) -> list[Any] | None:
-    if nn.parameter.is_lazy(tensor):
+    if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
         raise _NotPlain
     return None if tensor is None else [list(tensor.shape), str(tensor.dtype).split(".")[1]]
 
@@ -86,11 +86,12 @@ def _plain(value: Any) -> Any:
         return {"tuple" if isinstance(value, tuple) else "list": list(map(_plain, value))}
     if type(value).__module__ == "numpy" and getattr(value, "ndim", None) == 0:
         return _plain(value.item())
-    if isinstance(value, FunctionType | BuiltinFunctionType):
-        if _activation(value.__name__) is value:
-            return {"function": value.__name__}
-        if getattr(torch, value.__name__, None) is value and _activation(value.__name__):
-            return {"function": value.__name__}  # such as torch.tanh, which computes the same
+    name = getattr(value, "__name__", "")
+    # torch.tanh and the like compute what their namesakes among the activations do.
+    if _activation(name) and any(
+        value is getattr(home, name, None) for home in (functional, torch)
+    ):
+        return {"function": name}
     raise _NotPlain
 
 

@@ -131,7 +131,7 @@ class ActionCoding:
             (np.stack([part.inner_low, part.inner_high]) - part.centre) / part.gain.clip(1e-30)
             for part in self.numbers
         ]
-        return np.concatenate(reach, 1).tolist()  # type: ignore[no-any-return]
+        return np.concatenate(reach, 1).tolist()
 
     def random_sample(self, mask: np.ndarray | None, generator: np.random.Generator) -> np.ndarray:
         """[1, columns], about as an untrained policy would draw it."""

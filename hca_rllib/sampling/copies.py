@@ -117,6 +117,11 @@ class Copies(EnvGroup):
         try:
             for index in rows:
                 copies.append(Copy(maker, index, seed))
+                if (own := copies[-1].env.action_space) != spaces.action_space:
+                    raise UserError(
+                        f"The copies of {maker.name} must have one action space, but there are "
+                        f"{spaces.action_space} and {own}."
+                    )
         except BaseException:
             for copy in copies:
                 close_quietly(copy.env)
@@ -193,6 +198,9 @@ class Copies(EnvGroup):
         copy = self.copies[row]
         self._check(ending=True)
         ending = Ending(row, terminated, truncated, self._final(row))
+        if MASK_KEY in copy.info and self.spaces.mask_size and "mask" not in self.obs:
+            late = BadOutput(f"its first info[{MASK_KEY!r}]", "Give one from `reset` on.")
+            raise self._refusal(late, row, self._clock - copy.start)
         if copy.info:
             ending.info = info_numbers(copy.info)
         copy.streak.length = 0

@@ -61,7 +61,7 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
     env = delayed(EnvMaker(settings).make(render_mode=render_mode), settings.reward_delay)
     if settings.reward_scale != 1:
         env = gym.wrappers.TransformReward(env, lambda r: float(r) * settings.reward_scale)
-    return env  # type: ignore[no-any-return]
+    return env
 
 
 def probe_env(settings: EnvSettings, first_index: int = 0) -> Spaces:

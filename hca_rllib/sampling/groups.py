@@ -121,7 +121,7 @@ def info_numbers(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float |
     """The finite numbers and flags in `info`. Those of nested dicts are named `outer/inner`."""
     numbers: dict[str, float | bool] = {}
     for key, value in info.items():
-        if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        if hasattr(value, "item") and math.prod(getattr(value, "shape", [0])) == 1:
             value = value.item()
         if isinstance(value, dict) and not prefix:
             numbers |= info_numbers(value, f"{key}/")

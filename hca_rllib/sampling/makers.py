@@ -211,10 +211,10 @@ def _context_parameter(
     creator: Callable[..., Any], config: dict[Any, Any], registered: dict[str, Any] | None
 ) -> str | None:
     """The parameter that takes all of `env_config`, if the constructor has one."""
-    first, *others = [*inspect.signature(creator).parameters.values()] or [None]
-    if first is None or first.kind != first.POSITIONAL_OR_KEYWORD:
+    if not (parameters := inspect.signature(creator).parameters):
         return None
-    if first.name in (*config, *_INDICES, "num_envs"):
+    first, *others = parameters.values()
+    if first.kind != first.POSITIONAL_OR_KEYWORD or first.name in (*config, *_INDICES, "num_envs"):
         return None
     if any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in others):
         return None
@@ -245,7 +245,8 @@ def _registered(env_id: str) -> EnvSpec | None:
             newest = registration.find_highest_version(namespace, name)
             spec = gym.registry.get(registration.get_env_id(namespace, name, newest))
     if spec is not None and isinstance(spec.entry_point, str):
-        return replace(spec, entry_point=registration.load_env_creator(spec.entry_point))
+        creator: Any = registration.load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=creator)
     return spec
 
 

@@ -42,12 +42,13 @@ class Rollout:
     @classmethod
     def of_rows(cls, parts: Sequence[Self]) -> Self:
         """Joins rollouts of consecutive rows, whose endings already count rows in the whole."""
-        arrays = (
+        states, policy, actions, rewards = (
             np.concatenate([getattr(part, name) for part in parts])
             for name in ("states", "policy", "actions", "rewards")
         )
         obs: Packed = {k: np.concatenate([part.obs[k] for part in parts]) for k in parts[0].obs}
-        return cls(obs, *arrays, [ending for part in parts for ending in part.endings])  # type: ignore[call-arg]
+        endings = [ending for part in parts for ending in part.endings]
+        return cls(obs, states, policy, actions, rewards, endings)
 
 
 def play(

@@ -287,7 +287,7 @@ def _flat_mask(mask: Any) -> np.ndarray:
     array = as_array(mask)
     if array.dtype != object or not np.iterable(mask):
         return array.ravel()
-    return np.concatenate([_flat_mask(part) for part in mask if part is not None] or [[]])
+    return np.concatenate([_flat_mask(part) for part in mask if part is not None] or [np.empty(0)])
 
 
 def _permuted(batch: Any, axes: Sequence[int]) -> Any:

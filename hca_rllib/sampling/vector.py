@@ -32,7 +32,7 @@ def vector_mask_method(env: Any) -> Callable[[], Any] | None:
     """`action_masks` of the vector env itself, or of the single envs that it holds."""
     core = getattr(env, "unwrapped", env)
     if method := getattr(env, MASK_METHOD, None) or getattr(core, MASK_METHOD, None):
-        return method  # type: ignore[no-any-return]
+        return method
     if hasattr(core, "call") and all(core.call("has_wrapper_attr", MASK_METHOD)):
         return lambda: core.call(MASK_METHOD)
     return None
@@ -135,7 +135,8 @@ class VectorGroup(EnvGroup):
             ]
             self._streak.length = 0
             if self._mode == AutoresetMode.DISABLED:
-                self._observe(*self.env.reset(options={"reset_mask": ended}), rows)
+                obs, info = self.env.reset(options={"reset_mask": ended})
+                self._observe(obs, info, rows)
         if endings:
             self._ages[stops] = 0
         self.spaces.check(self.obs, needs_action=~self._resetting)

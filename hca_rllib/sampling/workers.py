@@ -33,7 +33,7 @@ _PROGRAM = (
     "from hca_rllib.sampling.worker_main import serve; serve(int(sys.argv[2]))"
 )
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-_CLOSE_SECONDS, _STDERR = 3, 2
+_CLOSE_SECONDS, _STDERR = 10, 2
 
 
 class WorkerDied(UserError):
@@ -62,13 +62,13 @@ class Worker:
         except Exception as error:
             raise UserError(f"The env cannot be sent to another process: {error}") from error
         self._unanswered += 1
-        with suppress(ConnectionError):  # `answer` reports it
+        with suppress(OSError):  # `answer` reports it
             self._connection.send_bytes(request)
 
     def answer(self) -> Any:
         try:
             answer = self._connection.recv()
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self.close()
             code = self._process.returncode
             raise WorkerDied(f"The env's process ended with exit code {code}") from None
@@ -90,8 +90,8 @@ class Worker:
 
     def close(self) -> None:
         self.hang_up()
-        try:
-            self._process.wait(_CLOSE_SECONDS / (10 if self._unanswered else 1))
+        try:  # a worker that owes an answer may be hanging
+            self._process.wait(0.3 if self._unanswered else _CLOSE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()

@@ -67,7 +67,7 @@ def test_one_absurd_return_does_not_set_the_critics_units():
     targets[-1, 0, 0] = 1e9
     for batch in targets:
         critic.standardize(batch)
-    assert critic.returns.scale < 2
+    assert critic.returns.scale < 10
 
 
 @pytest.mark.parametrize("side", [8, 36])

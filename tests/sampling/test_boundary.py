@@ -111,6 +111,12 @@ def test_both_mask_conventions_are_honoured(sampler_for, env, mode):
         policy.act(obs)
 
 
+def test_a_mask_that_comes_too_late_to_be_honoured_is_refused(sampler_for):
+    env = cue_with(tell=lambda env, ended: {"action_mask": [1, 0]} if env.time > 50 else {})
+    with pytest.raises(UserError, match="Give one from `reset` on"):
+        sampler_for(env, env_config={"lengths": (60, 60)}).sample(60)
+
+
 def test_one_seed_gives_one_result_and_leaves_the_global_generators_alone(sampler_for):
     def returns(seed):
         np.random.seed(seed)
