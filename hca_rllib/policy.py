@@ -97,8 +97,7 @@ class Policy:
     def require_fit(self, spaces: Spaces, env_name: str) -> None:
         """Refuses an env whose spaces are not those that this policy was trained on."""
         ours = self.spaces
-        same_parts = [leaf.path for leaf in spaces.leaves] == [leaf.path for leaf in ours.leaves]
-        if spaces.spec != ours.spec or spaces.action_space != ours.action_space or not same_parts:
+        if _coding(spaces) != _coding(ours):
             raise UserError(
                 f"The policy was trained on observations {ours.observation_space} and actions "
                 f"{ours.action_space}, but {env_name} has {spaces.observation_space} and "
@@ -191,6 +190,12 @@ def restored(module: Module, checkpoint: Checkpoint, part: str) -> Module:
             f"settings and the version of hca-rllib that trained it. {error}"
         ) from error
     return module
+
+
+def _coding(spaces: Spaces) -> tuple[Any, ...]:
+    """What decides the meaning of the networks' inputs and outputs."""
+    paths = [leaf.path for leaf in spaces.leaves]
+    return spaces.spec, spaces.action_space, spaces.is_adapted, paths
 
 
 def _is_batch(observation: Any, spaces: Spaces) -> bool:

@@ -192,9 +192,9 @@ class EnvMaker:
             raise
         except gym.error.UnregisteredEnv as error:
             raise UserError(
-                f"Cannot make the env {self.name}: {str(error).rstrip('.? ')}. `hca list` shows the "
-                "built-in tasks. Name your own as module:Id or module:Class, without .py, such as "
-                "my_envs:Shop-v0."
+                f"Cannot make the env {self.name}: {str(error).rstrip('.? ')}. `hca list` shows "
+                "the built-in tasks. Name your own as module:Id or module:Class, without .py, "
+                "such as my_envs:Shop-v0."
             ) from error
         except Exception as error:
             raise CannotMake(

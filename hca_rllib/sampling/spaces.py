@@ -197,7 +197,12 @@ class Spaces:
     def notes(self) -> list[str]:
         """What a user should be told about how the env is read."""
         notes = [f"The {name} is text, and is left out." for name in self.left_out]
-        return notes + ["The env's action mask is honoured."] * self.separate_mask
+        if self.separate_mask:
+            notes.append(
+                "The env gives an action mask beside its observation. Training honours it, and "
+                "the loaded policy's `act` needs it too, as info= or action_mask=."
+            )
+        return notes
 
     def empty(self, count: int) -> Packed:
         """Zeros for `count` observations, with every action allowed."""
