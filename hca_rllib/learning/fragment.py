@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import torch
 
+from hca_rllib.learning.frame_stacks import FrameStacks
+
 # numpy between processes, where Ray shares it without a copy; tensors after `to`.
 Array = Any
 
@@ -25,7 +27,7 @@ class Fragment:
     first_state: Array  # [N, H], the recurrent state before the first step
 
     def to(self, device: torch.device | str) -> Self:
-        return self._combine([self], lambda arrays: torch.as_tensor(arrays[0], device=device))
+        return self._combine([self], lambda arrays: _as_tensor(arrays[0], device))
 
     @classmethod
     def concat(cls, fragments: Sequence[Self], device: torch.device | str = "cpu") -> Self:
@@ -48,3 +50,9 @@ class Fragment:
 
         names = [field.name for field in fields(cls)]
         return cls(**{name: merged([getattr(f, name) for f in fragments]) for name in names})
+
+
+def _as_tensor(array: Array, device: torch.device | str) -> torch.Tensor:
+    if isinstance(array, FrameStacks):
+        return array.to(device)
+    return torch.as_tensor(array, device=device)

@@ -16,14 +16,15 @@ def minibatches(columns: Columns, settings: Settings, mean_rows: float) -> Itera
     """Equal in size, and equal in number on all learners, which otherwise would hang."""
     rows, length = columns["actions"].shape[:2]
     count = math.ceil(mean_rows * length / settings.minibatch_size)
+    epochs = int(settings.num_epochs)
     device = columns["actions"].device
     if settings.recurrent:
         # Memory is trained through time, so a minibatch holds whole rows.
         whole = {key: part if key == "state" else part[:, :length] for key, part in columns.items()}
-        for pick in _draw(rows, min(count, math.ceil(mean_rows)), settings.num_epochs).to(device):
+        for pick in _draw(rows, min(count, math.ceil(mean_rows)), epochs).to(device):
             yield {key: part[pick] for key, part in whole.items()}
         return
-    picks = _draw(rows * length, count, settings.num_epochs).to(device)
+    picks = _draw(rows * length, count, epochs).to(device)
     by_length = {length: picks.unbind(), length + 1: (picks + picks // length).unbind()}
     flat = {key: (part.flatten(0, 1), by_length[part.shape[1]]) for key, part in columns.items()}
     for index in range(len(picks)):

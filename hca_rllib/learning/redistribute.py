@@ -11,10 +11,10 @@ from hca_rllib.networks.agent import Agent
 from hca_rllib.redistribution import Redistributor
 
 
-def make_redistributor(agent: Agent, force: bool) -> Redistributor:
+def make_redistributor(agent: Agent, force: bool, gamma: float) -> Redistributor:
     spec = agent.spec
     size = spec.vector_size + agent.state_size
-    return Redistributor(agent.actions, size, spec.image_shapes, force)
+    return Redistributor(agent.actions, size, spec.image_shapes, force, gamma)
 
 
 def redistributor_inputs(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +30,7 @@ class Updater(nn.Module):
     def __init__(self, agent: Agent, settings: Settings, seed: int = 0) -> None:
         super().__init__()
         self.agent = agent
-        self.settings = settings
+        self.settings = settings = settings.for_actions(agent.spec.action_kind == "box")
         self.seed = seed
         self.updates = 0
         with self._seeded(0):
@@ -38,7 +39,9 @@ class Updater(nn.Module):
             )
             self.redistributor = None
             if mode := settings.redistribution:
-                self.redistributor = make_redistributor(agent, force=mode is True)
+                self.redistributor = make_redistributor(
+                    agent, mode is True, settings.objective_discount
+                )
         self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
         self.pace = None if settings.target_kl is None else Pace(settings.target_kl)
         self.to(self.device)
@@ -50,13 +53,6 @@ class Updater(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.optimizer.mean.device
-
-    @property
-    def _entropy_schedule(self) -> Schedule:
-        if self.settings.entropy_coeff != "auto":
-            return self.settings.entropy_coeff
-        # A continuous action's entropy is a sum over many dimensions, and has no floor.
-        return 0.01 if self.agent.spec.action_kind == "box" else 0.03
 
     def get_state(self) -> dict[str, Tensor]:
         state = {key: value.detach().cpu().clone() for key, value in self.state_dict().items()}
@@ -127,7 +123,7 @@ class Updater(nn.Module):
         """Never waits for the device, once the minibatches are drawn."""
         settings = self.settings
         self.optimizer.lr = value_at(settings.lr, env_steps)
-        self._entropy_coeff.fill_(value_at(self._entropy_schedule, env_steps))
+        self._entropy_coeff.fill_(value_at(cast(Schedule, settings.entropy_coeff), env_steps))
         damping = None if self.pace is None else (1 - self.pace.share) * self._is_paced
         history = []
         for minibatch in minibatches(columns, settings, mean_rows):

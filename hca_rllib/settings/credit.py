@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from hca_rllib.settings.checks import COUNT, is_count, is_number, require
 
-DEFAULT_DISCOUNT = 0.99
+DEFAULT_DISCOUNT = 0.995
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,15 @@
 """The settings of the update, joined with those of credit and the networks."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 from hca_rllib.settings.checks import COUNT, Schedule, is_count, is_number, is_schedule, require
 from hca_rllib.settings.credit import CreditSettings
 from hca_rllib.settings.networks import NetworkSettings
+
+# Continuous actions' entropy is a sum over many dimensions, and their critic has more to learn.
+_CONTINUOUS: dict[str, Any] = {"entropy_coeff": 0.01, "num_epochs": 8}
+_DISCRETE: dict[str, Any] = {"entropy_coeff": 0.03, "num_epochs": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +24,7 @@ class Settings(NetworkSettings, CreditSettings):
     vf_loss_coeff: float = 0.5
     clip_param: float = 0.2
     grad_clip: float | None = 0.5
-    num_epochs: int = 4
+    num_epochs: int | Literal["auto"] = "auto"
     minibatch_size: int = 256
     train_batch_size_per_learner: int | None = None
     rollout_fragment_length: int | Literal["auto"] = "auto"
@@ -38,14 +42,19 @@ class Settings(NetworkSettings, CreditSettings):
         require(
             self, "grad_clip target_kl", lambda x: x is None or (is_number(x) and x > 0), "above 0"
         )
-        require(self, "num_epochs minibatch_size", is_count, COUNT)
+        require(self, "minibatch_size", is_count, COUNT)
         require(self, "train_batch_size_per_learner", lambda x: x is None or is_count(x), COUNT)
         require(
             self,
-            "rollout_fragment_length",
+            "num_epochs rollout_fragment_length",
             lambda x: x == "auto" or is_count(x),
             f"auto or {COUNT}",
         )
+
+    def for_actions(self, are_continuous: bool) -> Self:
+        """With numbers in place of `auto`."""
+        defaults = _CONTINUOUS if are_continuous else _DISCRETE
+        return replace(self, **{k: v for k, v in defaults.items() if getattr(self, k) == "auto"})
 
     @property
     def redistribution(self) -> bool | Literal["auto"]:

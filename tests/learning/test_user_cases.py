@@ -264,9 +264,11 @@ def test_memory_is_carried_across_fragments_and_cleared_at_resets():
     ],
 )
 def test_fragments_hold_whole_episodes_up_to_the_cap(lengths, ages, expected):
-    planner = FragmentPlanner(Settings(), total_envs=8)
-    planner.observe([Episodes(lengths=lengths, ages=ages)])
-    assert planner.length == expected
+    monte_carlo, default = (FragmentPlanner(s, 8) for s in (Settings(lambda_=1), Settings()))
+    for planner in (monte_carlo, default):
+        planner.observe([Episodes(lengths=lengths, ages=ages)])
+    assert monte_carlo.length == expected
+    assert default.length == (expected if expected <= 256 else 128)
 
 
 def test_schedules():
