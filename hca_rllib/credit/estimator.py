@@ -49,6 +49,7 @@ class Estimator(nn.Module, ABC):
     """
 
     handles_unset_gamma = False
+    reads_observations = False  # in place of `features`, where a batch has them
     ignores: frozenset[str] = frozenset()  # fields of `CreditSettings` that it never reads
 
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
@@ -56,6 +57,11 @@ class Estimator(nn.Module, ABC):
         self.actions = actions
         self.feature_size = feature_size
         self.settings = settings
+
+    @classmethod
+    def needs_whole_episodes(cls, settings: CreditSettings) -> bool:
+        """Whether a fragment's end hides later rewards, so that fragments should be long."""
+        return True
 
     @abstractmethod
     def credit(self, batch: Trajectories) -> Credit:

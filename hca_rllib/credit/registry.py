@@ -35,10 +35,16 @@ def make_estimator(
 
 
 def build_estimator(
-    name: str, actions: ActionFamily, feature_size: int, settings: CreditSettings
+    name: str,
+    actions: ActionFamily,
+    feature_size: int,
+    settings: CreditSettings,
+    observation_size: int | None = None,
 ) -> Estimator:
     """An estimator gets a number for `settings.gamma`, unless it handles an unset one."""
     kind = estimator_class(name)
     if not kind.handles_unset_gamma:
         settings = replace(settings, gamma=settings.discount)
+    if kind.reads_observations and observation_size:
+        feature_size = observation_size
     return kind(actions, feature_size, settings)

@@ -28,6 +28,7 @@ class Trajectories:
     values: Tensor  # [N, T], the critic at `features`
     next_values: Tensor  # [N, T], the critic at `next_features`
     first_steps: Tensor | None = None  # [N], steps that each row's first episode had already run
+    observations: Tensor | None = None  # [N, T + 1, F], if training changes what `features` mean
     paid_rewards: Tensor | None = None  # [N, T], the env's own, if `rewards` are redistributed
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from torch import Tensor
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.networks.agent import Agent, Observations
+from hca_rllib.networks.observations import fixed_features, has_learned_features
 
 # Bounds the memory of convolution activations.
 _IMAGES_AT_ONCE = {"cpu": 256, "cuda": 8192}
@@ -44,6 +45,7 @@ def to_trajectories(agent: Agent, fragment: Fragment) -> Trajectories:
         values=values[:, :-1],
         next_values=next_values,
         first_steps=fragment.first_steps,
+        observations=fixed_features(agent, fragment.obs) if has_learned_features(agent) else None,
     )
 
 

@@ -16,6 +16,7 @@ from hca_rllib.learning.pace import Pace
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
 from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.networks.agent import Agent
+from hca_rllib.networks.observations import fixed_size
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
 from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
 from hca_rllib.optimization.flat_adam import FlatAdam
@@ -35,7 +36,7 @@ class Updater(nn.Module):
         self.updates = 0
         with self._seeded(0):
             self.estimator = build_estimator(
-                settings.credit, agent.actions, agent.feature_size, settings
+                settings.credit, agent.actions, agent.feature_size, settings, fixed_size(agent)
             )
             self.redistributor = None
             if mode := settings.redistribution:

@@ -10,7 +10,8 @@ from hca_rllib.analysis.exact import Solution, observation_ids
 
 ADS = "hca/Ads-v0"
 CONTINUOUS = "hca/ContinuousDelayedEffect-v0"
-VARIANTS = [(task_id, {}) for task_id in hca_envs.TASKS if task_id not in (CONTINUOUS, ADS)] + [
+WITHOUT_TABLES = CONTINUOUS, ADS, "hca/Generated-v0"
+VARIANTS = [(task_id, {}) for task_id in hca_envs.TASKS if task_id not in WITHOUT_TABLES] + [
     ("hca/Shortcut-v0", {"length": 9, "absorb": 0}),
     ("hca/DelayedEffect-v0", {"length": 3, "noise": 2, "cued": True, "hidden": True}),
     ("hca/AmbiguousBandit-v0", {"hidden": True, "crossover": 0.8}),

@@ -24,7 +24,7 @@ _MEMORY_GAP = 3
 _LOSS_CHANCE = 0.2
 _MOST_DECISIONS = 3
 # Columns of a state. Three more follow for each decision, and then the distractors.
-_TIME, _PAY_TIME, _FIXED = 0, 1, 2
+_TIME, _PAY_TIME, _READING, _FIXED = 0, 1, 2, 3
 _ANSWER, _DETAIL, _ACTED, _PER_DECISION = 0, 1, 2, 3
 
 
@@ -77,6 +77,7 @@ class GeneratedTask:
         is_noisy = (self.payoff == "spread") | ~is_due.any(1)
         noise = rng.normal(0, self.noise, count) * is_noisy
         states[:, _TIME] += 1
+        states[:, _READING] = rng.random(count)
         states[:, states.shape[1] - self.distractors :] = rng.random((count, self.distractors))
         return Step(states, self.scale * (rewards.sum(1) + noise), ended, right.all(1))
 
@@ -91,6 +92,8 @@ class GeneratedTask:
         if self.cue == "picture":
             return _pictures(status, answer, detail)
         cues = np.column_stack(self._cues(answer, detail)) * shown.any(1)[:, None]
+        if self.cue == "threshold":  # the reading varies all the time, and matters when deciding
+            cues[:, 0] += ~shown.any(1) * (2 * states[:, _READING] - 1)
         distractors = 2 * states[:, states.shape[1] - self.distractors :] - 1
         return np.column_stack([status, cues, distractors]).astype(np.float32)
 

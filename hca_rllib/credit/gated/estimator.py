@@ -14,9 +14,10 @@ from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
 from hca_rllib.credit.gated.inputs import Inputs, Steps
 from hca_rllib.credit.gated.outcomes import GAE, WHOLE, LabelledRewards
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
+from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.credit.trajectories import Trajectories
-from hca_rllib.networks.actions import ActionFamily, Categorical
+from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.optimization.all_reduce import learner_rank, sum_over_learners
 from hca_rllib.settings import CreditSettings
 
@@ -34,7 +35,7 @@ class GatedBatch(Credit):
 
 
 class GatedCredit(GAECredit):
-    handles_unset_gamma = True
+    handles_unset_gamma = reads_observations = True
     ignores = GAECredit.ignores - {"credit_config"}
 
     reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
@@ -46,7 +47,9 @@ class GatedCredit(GAECredit):
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)
         self.thresholds = Thresholds.from_config(settings.credit_config)
-        self.inputs = Inputs(feature_size)
+        self.inputs = Inputs(
+            feature_size, self.thresholds.unusual, getattr(settings, "recurrent", False)
+        )
         self.waiting = Waiting()
         self.replay = Replay(self.inputs.size, actions.size)
         self.basis = Basis(self.inputs.size)
@@ -68,21 +71,26 @@ class GatedCredit(GAECredit):
         steps = self.inputs(batch)
         features = self.basis(steps.inputs)
         odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
-        attention, gap = odds.clamp_max(1), self._uniform_gap(batch)
+        attention, scores = odds.clamp_max(1), Scores(self.actions, batch.policy)
+
+        def gradient(effect: Tensor, said: Prediction) -> Tensor:
+            stakes, floor = said.effect.abs() + said.rest.abs(), self.thresholds.exploration
+            push = rules.exploration(stakes, said.doubt * attention, floor)
+            return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
+
         advantage, weight, openness = plain.advantage, plain.weight, None
-        spread = rules.curiosity(odds, self.thresholds.curiosity)[..., None] * gap / weight
+        push = rules.curiosity(odds, self.thresholds.curiosity) / weight
+        spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
             said = self.on_gae(features, self.basis.information)
-            own = self._gradient(batch, said.rest) + self._exploration(said, attention) * gap
-            spread = spread.lerp(own, said.openness[..., None])
+            spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
         if self.on_outcomes.chosen.any():
             said = self.on_outcomes(features, self.basis.information)
             openness = said.openness
-            own = self._gradient(batch, said.effect + said.rest)
-            own += self._exploration(said, attention) * gap
-            spread = spread.lerp(own, openness[..., None])
-            advantage = advantage.lerp(self._correction(batch, steps, said), openness)
-            gain = self.thresholds.gain / (self.on_outcomes.size * self.reward_unit)
+            known, correction = self._doubly_robust(batch, steps, said)
+            spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])
+            advantage = advantage.lerp(correction, openness)
+            gain = self.thresholds.gain / (self.on_outcomes.size * self._unit)
             weight = weight + gain * attention * openness
         return GatedBatch(
             advantage=advantage,
@@ -130,7 +138,8 @@ class GatedCredit(GAECredit):
         seed = hash((int(self.batches.add_(1)), learner_rank())) % 2**63
         draws = torch.rand(2, *batch.rewards.shape, generator=torch.Generator().manual_seed(seed))
         draws = draws.to(batch.rewards).clamp_min(TINY)
-        score, variance = self._standard_score(batch)
+        scores = Scores(self.actions, batch.policy)
+        score = scores.of(batch.actions)
         # An action that was all but certain tells little, so a few stand for many.
         kept_share = (3 * score.abs().sum(-1)).clamp(0.05, 1)
         odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
@@ -143,7 +152,7 @@ class GatedCredit(GAECredit):
         decisions = Decisions(
             priority=priority[picks],
             weight=1 / kept_share[at],
-            variance=variance[at].mean(-1),
+            variance=scores.variance[at].mean(-1),
             inputs=steps.inputs[at],
             score=score[at],
             outcomes=known,
@@ -166,10 +175,12 @@ class GatedCredit(GAECredit):
         self.on_gae.place(fit, held_out, only_gae, z)
         self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))
 
-    def _correction(self, batch: Trajectories, steps: Steps, said: Prediction) -> Tensor:
-        """[N, T], what the classifier got wrong about the chosen outcomes of the sampled action.
+    def _doubly_robust(
+        self, batch: Trajectories, steps: Steps, said: Prediction
+    ) -> tuple[Tensor, Tensor]:
+        """The classifier's effect [N, T, P], and its error [N, T] where the batch shows the outcome.
 
-        With it the credit is doubly robust, so the policy can learn cues that the classifier blurs.
+        The error lets the policy learn cues that the classifier blurs.
         """
         bet = self.on_outcomes
         usable = (said.openness * batch.ended.gather(1, batch.last_times)).flatten()
@@ -177,51 +188,21 @@ class GatedCredit(GAECredit):
         at = picks // len(batch.times), picks % len(batch.times)
         seen = self._labelled(batch, steps).outcomes(*at) @ bet.chosen
         seen -= bet.chosen[WHOLE] * batch.values[at] / self._unit
-        policy = batch.policy[at]
-        effect = said.effect[at] * self._slope(policy)
-        expected = (effect * self.actions.score(policy, batch.actions[at])).sum(-1)
-        errors = (seen - said.baseline[at] - expected) * (bet.size / bet.noise).clamp_max(1)
-        return torch.zeros_like(batch.rewards).index_put_(at, errors * self._unit)
-
-    def _gradient(self, batch: Trajectories, effect: Tensor) -> Tensor:
-        """[N, T, P], E[score * outcome] if the action has this `effect` on the outcome."""
-        values = effect * self._slope(batch.policy) * self._unit
-        if not isinstance(self.actions, Categorical):
-            return self.actions.score_variance(batch.policy) * values
-        step = 0.05 / values.abs().amax(-1, keepdim=True).clamp_min(TINY)
-        return self.actions.expected_score(batch.policy, batch.policy + step * values) / step
-
-    def _exploration(self, said: Prediction, attention: Tensor) -> Tensor:
-        effect = said.effect.abs() + said.rest.abs()
-        push = rules.exploration(effect, said.doubt * attention, self.thresholds.exploration)
-        return push[..., None] * self._unit
-
-    def _uniform_gap(self, batch: Trajectories) -> Tensor:
-        """[N, T, P], uniform - π over the legal actions. A Gaussian rules none out, and gets 0."""
-        if not isinstance(self.actions, Categorical):
-            return torch.zeros_like(batch.policy)
-        return self.actions.expected_score(batch.policy, batch.policy * (batch.policy < -1e3))
-
-    def _standard_score(self, batch: Trajectories) -> tuple[Tensor, Tensor]:
-        """The score and its variance, scaled to at most a fair coin's."""
-        variance = self.actions.score_variance(batch.policy)
-        scale = (4 * variance).clamp_min(1)
-        return self.actions.score(batch.policy, batch.actions) * scale.rsqrt(), variance / scale
-
-    def _slope(self, policy: Tensor) -> Tensor:
-        """Turns an effect into the coefficient of the score in the advantage."""
-        if isinstance(self.actions, Categorical):
-            # Each effect compares one action with the others, so the differences count twice.
-            sizes = getattr(self.actions, "sizes", [self.actions.size])
-            return policy.new_tensor([1 - 1 / size for size in sizes for _ in range(size)])
-        return (4 * self.actions.score_variance(policy)).clamp_min(1).rsqrt()
+        scores = Scores(self.actions, batch.policy[at])
+        # A slope measured at a Gaussian's earlier means may have turned since, so it is dropped.
+        effect = said.effect[at] * scores.is_choice
+        errors = seen - said.baseline[at] - scores.advantage(effect, batch.actions[at])
+        if scores.is_choice.all():
+            errors *= (bet.size / bet.noise).clamp_max(1)
+        correction = torch.zeros_like(batch.rewards).index_put_(at, errors * self._unit)
+        return said.effect.index_put(at, effect), correction
 
     @property
     def _unit(self) -> Tensor:
         return torch.where(self.reward_unit > 0, self.reward_unit, 1.0)
 
     def _labelled(self, batch: Trajectories, steps: Steps) -> LabelledRewards:
-        markers = self.inputs.markers(batch, steps, self.thresholds.unusual)
+        markers = self.inputs.markers(batch, steps)
         gamma, rewards = self.settings.objective_discount, _paid(batch)
         if self.settings.gamma is not None:
             # The logged return stops at a time limit, but a discounted one goes on.

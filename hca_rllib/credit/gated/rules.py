@@ -1,5 +1,7 @@
 """The rules that turn evidence into credit. docs/gated.md gives each one's ablation."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -15,7 +17,10 @@ def replay_odds(deviation: Tensor, unusual: float) -> Tensor:
     `deviation` is a step's largest standard score. A few decisions would otherwise be lost among
     the many steps in which nothing happens.
     """
-    return ((deviation.clamp_max(_LARGEST_DEVIATION) / unusual) ** 6).clamp_min(_RAREST_REPLAY)
+    odds = (deviation.clamp_max(_LARGEST_DEVIATION) / unusual) ** 6
+    # Where one step in five has some rare feature, as in most images, that is nothing unusual.
+    common = odds.flatten().kthvalue(math.ceil(0.8 * odds.numel())).values
+    return (odds / (8 * common).clamp_min(1)).clamp_min(_RAREST_REPLAY)
 
 
 def is_significant(z: Tensor, significance: float) -> Tensor:
@@ -50,7 +55,7 @@ def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
 
 def openness(local_z: Tensor) -> Tensor:
     """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1."""
-    return ((local_z - 2) / 2).clamp(0, 1)
+    return (local_z / 1.5 - 1).clamp(0, 1)
 
 
 def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
