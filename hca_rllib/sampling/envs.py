@@ -13,7 +13,7 @@ from hca_rllib.sampling.groups import EnvGroup
 from hca_rllib.sampling.layout import choose_workers
 from hca_rllib.sampling.makers import CannotMake, EnvMaker
 from hca_rllib.sampling.numpy_actor import suits_numpy
-from hca_rllib.sampling.probe import Probe, probe
+from hca_rllib.sampling.probe import Probe, probe, shared_values
 from hca_rllib.sampling.spaces import Spaces
 from hca_rllib.sampling.vector import VectorGroup
 from hca_rllib.sampling.workers import Worker, WorkerGroup
@@ -119,7 +119,7 @@ def make_vector_env(
         except UserError as error:
             if asked != "auto" and workers == num_envs:
                 raise
-            reason = f"workers could not be used: {error}"
+            reason = f"not in workers, because {error}"
     try:
         with ExitStack() as opened:
             groups: list[EnvGroup] = [
@@ -176,7 +176,7 @@ def _in_workers(
     workers: int,
     expected: Probe | None = None,
 ) -> Envs:
-    """A worker must first replay `expected`: it lacks what a script changed after its imports."""
+    """With `expected`, refuses workers whose env is not the one that was probed here."""
     with ExitStack() as opened:
         shares = [workers] if len(spans) == 1 else [max(1, workers // 2), workers - workers // 2]
         groups = [
@@ -184,15 +184,23 @@ def _in_workers(
             for span, share in zip(spans, shares, strict=True)
         ]
         if expected:
-            first = groups[0].workers[0]
-            first.ask("probe", maker, seed)
-            if any(a != b for a, b in zip(first.answer().trace, expected.trace, strict=False)):
-                raise UserError(
-                    "one seed played differently in a worker; env_workers=N uses them anyway"
-                )
+            _require_same_env(groups[0].workers[0], maker, seed, expected)
         for group in groups:
             group.open()
         for group in groups:
             group.wait()
         opened.pop_all()
     return Envs(list(groups), f"in {sum(shares)} worker processes")
+
+
+def _require_same_env(worker: Worker, maker: EnvMaker, seed: int, expected: Probe) -> None:
+    """A worker imports the env afresh, without what a script or other copies have changed."""
+    override = "; env_workers=N uses them anyway"
+    worker.ask("shared_values", expected.env_class)
+    fresh = worker.answer()
+    for name, value in shared_values(expected.env_class).items():
+        if fresh.get(name, value) != value:
+            raise UserError(f"the env's global `{name}` has changed since its import{override}")
+    worker.ask("probe", maker, seed)
+    if any(a != b for a, b in zip(worker.answer().trace, expected.trace, strict=False)):
+        raise UserError(f"one seed played differently there{override}")

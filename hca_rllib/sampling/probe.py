@@ -1,5 +1,6 @@
 """Plays a few steps of one throwaway copy, to learn its spaces, its mask and its cost."""
 
+import sys
 import time
 import zlib
 from contextlib import closing
@@ -24,12 +25,14 @@ class Probe:
     is_vector: bool
     step_seconds: float  # of the quickest step, since the first ones run on cold caches
     trace: tuple[int, ...]  # a checksum for each step, to tell whether two copies play alike
+    env_class: type
 
 
 def probe(maker: EnvMaker, seed: int = 0, num_envs: int = 1) -> Probe:
     copy = Copy(maker, 0, seed, num_envs)
     env, adapt = copy.made, maker.settings.adapt_spaces
     seconds: list[float] = []
+    env_class = type(getattr(env, "unwrapped", env))
     with closing(env):
         if is_vector := is_vector_env(env):
             pair = env.single_observation_space, env.single_action_space
@@ -47,7 +50,24 @@ def probe(maker: EnvMaker, seed: int = 0, num_envs: int = 1) -> Probe:
             spaces = Spaces(*pair, has_mask or group.has_seen_mask, adapt)
             if copy.made is not env:
                 group.close()
-    return Probe(spaces, is_vector, min(seconds, default=0), tuple(trace))
+    return Probe(spaces, is_vector, min(seconds, default=0), tuple(trace), env_class)
+
+
+def shared_values(env_class: type) -> dict[str, str]:
+    """The plain variables of the env's class and module, which all copies in a process share."""
+    module = vars(sys.modules[env_class.__module__]) if env_class.__module__ in sys.modules else {}
+    return {
+        name: repr(value)
+        for name, value in (*module.items(), *vars(env_class).items())
+        if not name.startswith("__") and name != "metadata" and _is_plain(value)
+    }
+
+
+def _is_plain(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, list | tuple | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, depth - 1) for item in items)
+    return isinstance(value, bool | int | float | str | np.number)
 
 
 def _first_info(env: Any, name: str) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from hca_rllib.errors import UserError
 from hca_rllib.sampling.copies import Copies
 from hca_rllib.sampling.makers import EnvMaker
-from hca_rllib.sampling.probe import Probe, probe
+from hca_rllib.sampling.probe import Probe, probe, shared_values
 from hca_rllib.sampling.randomness import GlobalGenerators
 from hca_rllib.sampling.rollout import Actor, Rollout, play
 from hca_rllib.sampling.spaces import Packed, Spaces
@@ -34,6 +34,9 @@ class _Service:
     """Each method is a request that the training process can make."""
 
     copies: Copies | None = None
+
+    def shared_values(self, env_class: type) -> dict[str, str]:
+        return shared_values(env_class)
 
     def probe(self, maker: EnvMaker, seed: int) -> Probe:
         return probe(maker, seed)

@@ -55,8 +55,11 @@ def test_workers_are_not_chosen_for_an_env_that_a_script_has_changed(sampler_for
     assert "worker processes" in sampler_for(Cue, 1).env.layout
     monkeypatch.setattr(boundary_envs, "BONUS", 10.0)
     sampler = sampler_for(Cue, 1)
-    assert "played differently in a worker" in sampler.env.layout
+    assert "`BONUS` has changed" in sampler.env.layout
     assert sampler.sample(5)[0].rewards.min() >= 10
+    monkeypatch.setattr(boundary_envs, "BONUS", 0.0)
+    monkeypatch.setattr(Cue, "pay", lambda *_: 10)
+    assert "played differently" in sampler_for(Cue, 1).env.layout
 
 
 def test_a_worker_imports_neither_torch_nor_ray():
