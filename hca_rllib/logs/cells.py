@@ -106,10 +106,10 @@ class CellReader:
 
 
 def categories(cells: pd.Series) -> pd.Series:
-    """Spellings that differ only in case or spaces are one category, named by the commonest."""
+    """Spellings that differ in case, spaces or a full stop are one, named by the commonest."""
     codes, spellings = _text(cells).factorize()
     spellings = pd.Series(spellings)
-    keys = spellings.str.normalize("NFKC").str.lower()
+    keys = spellings.str.normalize("NFKC").str.lower().str.removesuffix(".")
     keys = keys.mask(keys.str.fullmatch(r"|#.*[!?]|#n/a"))
     merged, _ = keys.factorize(sort=True)
     by_count = np.argsort(-np.bincount(codes), kind="stable")

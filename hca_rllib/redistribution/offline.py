@@ -14,8 +14,8 @@ from hca_rllib.redistribution.search import ScheduleSearch, most_steps_searched
 from hca_rllib.redistribution.steps import Steps
 
 _STEPS_AT_ONCE = 8192
-_NETWORK_STEPS = 1_500_000  # the network trains on at most this many, counting repeats
-_MOST_REPLAYS = 12
+_NETWORK_STEPS = 2_400_000  # the network trains on at most this many, counting repeats
+_MOST_REPLAYS = 24
 
 
 @dataclass(frozen=True)

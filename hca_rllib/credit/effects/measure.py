@@ -109,6 +109,7 @@ def _measure(recording: Recording, regressors: Regressors, sample: Tensor) -> Ef
     beyond = edges[:-1] > reach
     products, variances = covariances.final
     if profile := find(Sums(products * beyond, variances)):
+        shapes = shapes[shapes @ beyond.float() > 0.9]
         final = fit_shapes(draws @ profile.effects, profile.variances, beyond, shapes) / count
         measured += profile.effects / count
 

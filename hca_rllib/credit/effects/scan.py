@@ -10,6 +10,7 @@ from hca_rllib.credit.effects.covariances import Sums
 
 _SIGN_FLIPS = 599
 _MOST_WINDOWS = 8
+_LEAST_SCORE = 2.6
 
 
 class Profile(NamedTuple):
@@ -43,7 +44,11 @@ def scan(sums: Sums, blocks: list[int], false_alarms: float) -> Profile | None:
 
     signs = torch.randint(2, (_SIGN_FLIPS, groups)) * 2.0 - 1
     chance = torch.cat([strength(torch.tensordot(part, standard, 1)) for part in signs.split(32)])
-    centre, spread = chance.mean(0), chance.std(0).clamp_min(0.1)
+    # A few rare events make the sums lopsided, and random signs then flatter them. So chance is
+    # never taken to be smaller than it is for a true χ² (Wilson and Hilferty).
+    freedom = ends[:, None] + 1
+    centre = chance.mean(0).maximum(freedom ** (1 / 3) * (1 - 2 / (9 * freedom)))
+    spread = chance.std(0).maximum(freedom ** (1 / 3) * (2 / (9 * freedom)).sqrt())
     best_by_chance = ((chance - centre) / spread).amax((1, 2))
     threshold = best_by_chance.topk(round(false_alarms * (_SIGN_FLIPS + 1))).values[-1]
 
@@ -53,7 +58,7 @@ def scan(sums: Sums, blocks: list[int], false_alarms: float) -> Profile | None:
     while len(found) < _MOST_WINDOWS:
         z_scores = by_window(unexplained) * variances.rsqrt()
         score, window = ((strength(z_scores) - centre) / spread).amax(0).max(0)
-        if score <= max(threshold, 2):
+        if score <= max(threshold, _LEAST_SCORE):
             break
         distance = torch.maximum(starts[window] - places, places + 1 - stops[window]).clamp_min(0)
         inside = (distance == 0) & unexplained.any(0)

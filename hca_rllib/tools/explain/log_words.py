@@ -22,7 +22,7 @@ def describe(earnings: Earnings) -> str:
         width = max(len(printable(name)) for name in (column, *part["action"]))
         lines += [
             "",
-            f"{printable(column):{width}}       rows  paid at once     earned  95% interval",
+            f"{printable(column):{width}}       rows     paid then     earned  95% interval",
         ]
         lines += [
             f"{printable(row.action):{width}} {row.rows:10,} {row.paid:13.3g} {row.earned:10.3g}  "
