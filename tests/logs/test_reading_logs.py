@@ -123,7 +123,7 @@ def test_bad_files_get_a_message_that_names_the_cause(read, text, message):
 def test_other_refusals(read, monkeypatch):
     with pytest.raises(UserError, match="not UTF-8"):
         read(CLEAN, "cp1252")
-    with pytest.raises(UserError, match="row 2, column 'town'.*gives no order"):
+    with pytest.raises(UserError, match=r"row 2, column 'town'.*gives no order"):
         read(CLEAN, order="town")
     with pytest.raises(UserError, match="No such file"):
         read_log("missing.parquet", Columns())

@@ -33,7 +33,7 @@ def initial_policies(envs: Envs, seed: int) -> Iterator[tuple[str, Agent]]:
 
 def record(envs: Envs, agent: Agent, steps: int, seed: int) -> tuple[Recording, bool]:
     """The whole episodes, and True. If too few ended: all steps, ending each copy's last."""
-    sampler, chunks = Sampler(envs, agent, seed), []
+    sampler, chunks = Sampler(envs, agent, seed, learning=False), []
     length = -(-steps // envs.num_envs)
     # A random projection keeps wide features apart, in memory that their width does not change.
     projection = torch.randn(

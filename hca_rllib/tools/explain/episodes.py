@@ -1,5 +1,6 @@
 """Plays episodes with a trained agent, and asks its estimator and GAE for their credit maps."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -9,13 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from hca_rllib.credit import Trajectories, estimator_class
+from hca_rllib.credit import Trajectories
 from hca_rllib.credit.gae import GAECredit
 from hca_rllib.errors import UserError
+from hca_rllib.experiments.checkpoints import Checkpoint
 from hca_rllib.experiments.run_folder import Run
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.learning.prepare import to_trajectories
-from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
+from hca_rllib.learning.redistribute import redistributor_inputs
+from hca_rllib.learning.update import Updater
 from hca_rllib.policy import Policy, restored
 from hca_rllib.redistribution import Redistributor, Schedule
 from hca_rllib.sampling.envs import make_vector_env
@@ -27,6 +30,10 @@ MOST_CELLS = 50_000_000
 _ACTIVITY_SCALARS = {"hindsight": "hindsight_share", "redistribution": "redistribution_on"}
 # An estimator may take its scale from the batch, and one short episode would give a poor one.
 _LEAST_STEPS = 512
+_OLD_HINDSIGHT = (
+    "This run is from an earlier version, whose hindsight state cannot be read. Train it a little "
+    "further to see hindsight's part."
+)
 _MOST_LINKS = 4
 _CROWD = 20
 
@@ -78,23 +85,21 @@ class Explanation:
     episodes: list[Episode]
     schedule: Schedule | None  # of late rewards, where the run redistributes them
     activity: dict[str, np.ndarray]  # [2, updates], env steps and how much each method acted
+    notes: list[str]
 
 
 @torch.no_grad()
 def explain_run(run: Run, which: str, episodes: int, max_steps: int, seed: int) -> Explanation:
-    checkpoint, settings = run.checkpoint(which), run.settings
+    checkpoint = run.checkpoint(which)
     policy = Policy.restore(run, checkpoint)
     agent, env = policy.agent, env_to_play(run, policy)
-    arguments = agent.actions, agent.feature_size, settings
-    estimator = restored(estimator_class(settings.credit)(*arguments), checkpoint, "estimator")
-    gae = GAECredit(*arguments)
-    redistributor = None
-    if any(key.startswith("redistributor.") for key in checkpoint.tensors):
-        saved = restored(make_redistributor(agent, force=False), checkpoint, "redistributor")
-        redistributor = saved if saved.is_acting else None
+    updater = Updater(agent, run.settings)
+    estimator, settings = restored(updater.estimator, checkpoint, "estimator"), updater.settings
+    gae = GAECredit(agent.actions, agent.feature_size, settings)
+    redistributor = _acting_redistributor(updater, checkpoint)
 
     with closing(make_vector_env(env, episodes, seed=seed)) as envs:
-        batch, paid = _play(Sampler(envs, agent, seed), redistributor, max_steps)
+        batch, paid = _play(Sampler(envs, agent, seed, learning=False), redistributor, max_steps)
     lasts = batch.last_times[:episodes, 0].clamp_max(max_steps - 1)
     if (cells := int((lasts + 1).square().sum())) > MOST_CELLS:
         raise UserError(
@@ -103,7 +108,7 @@ def explain_run(run: Run, which: str, episodes: int, max_steps: int, seed: int) 
         )
     explained = []
     for row, last in enumerate(lasts.tolist()):
-        one = _joined([batch], slice(row, row + 1), slice(max(last + 1, _LEAST_STEPS)))
+        one = _joined([batch], slice(row, row + 1), max(last + 1, _LEAST_STEPS))
         steps = slice(last + 1)
         explained.append(
             Episode(
@@ -115,11 +120,25 @@ def explain_run(run: Run, which: str, episodes: int, max_steps: int, seed: int) 
                 earned=one.rewards[0, steps].numpy() if redistributor else None,
             )
         )
-    schedule = redistributor.model.schedule if redistributor else None
-    activity = _activity(run, checkpoint.env_steps)
+    is_lost = checkpoint.format == 1 and settings.credit == "gated"
     return Explanation(
-        env.name, settings.credit, checkpoint.env_steps, explained, schedule, activity
+        env.name,
+        settings.credit,
+        checkpoint.env_steps,
+        explained,
+        redistributor.model.schedule if redistributor else None,
+        _activity(run, checkpoint.env_steps),
+        notes=[_OLD_HINDSIGHT] * is_lost,
     )
+
+
+def _acting_redistributor(updater: Updater, checkpoint: Checkpoint) -> Redistributor | None:
+    if updater.redistributor is None:
+        return None
+    # The best checkpoint leaves out what only further training needs.
+    whole = replace(checkpoint, tensors=updater.state_dict() | checkpoint.tensors)
+    redistributor = restored(updater.redistributor, whole, "redistributor")
+    return redistributor if redistributor.is_acting else None
 
 
 def _activity(run: Run, env_steps: int) -> dict[str, np.ndarray]:
@@ -146,19 +165,24 @@ def _play(
         paid.append(batch.rewards)
         if redistributor:
             earned = redistributor.earned(*redistributor_inputs(agent, fragment, batch))
-            batch = replace(batch, rewards=earned)
+            batch = replace(batch, rewards=earned, paid_rewards=batch.rewards)
         parts.append(batch)
 
     for sample, _ in first_episodes(sampler, max_steps):
         keep(sample)
     for _ in range(sum(part.shape[1] for part in paid), min(_LEAST_STEPS, max_steps), 64):
         keep(sampler.sample(64)[0])
-    return _joined(parts, slice(None), slice(None)), torch.cat(paid, 1)
+    return _joined(parts, slice(None), sys.maxsize), torch.cat(paid, 1)
 
 
-def _joined(parts: Sequence[Trajectories], rows: slice, steps: slice) -> Trajectories:
-    """Some rows and steps of consecutive `parts`, whose rows all start with an episode."""
-    names = [field.name for field in fields(Trajectories) if field.name != "first_steps"]
-    return Trajectories(
-        **{name: torch.cat([getattr(p, name) for p in parts], 1)[rows, steps] for name in names}
-    )
+def _joined(parts: Sequence[Trajectories], rows: slice, steps: int) -> Trajectories:
+    """The first steps of some rows of consecutive `parts`. Each row starts with an episode."""
+    stop = min(steps, sum(part.rewards.shape[1] for part in parts))
+    joined = {}
+    for name in (field.name for field in fields(Trajectories) if field.name != "first_steps"):
+        *earlier, last = pieces = [getattr(part, name) for part in parts]
+        if last is not None:
+            shared = name == "observations"  # a part's last is also the next part's first
+            pieces = [piece[:, :-1] for piece in earlier] + [last] if shared else pieces
+            joined[name] = torch.cat([piece[rows] for piece in pieces], 1)[:, : stop + shared]
+    return Trajectories(**joined)

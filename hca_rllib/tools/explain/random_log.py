@@ -21,7 +21,7 @@ def random_log(env_id: str, seed: int) -> Table:
         packing, shown = envs.spaces, envs.spaces.observation_space
         check_size(env.name, envs.num_envs * _STEPS, space_width(shown))
         _, uniform = next(initial_policies(envs, seed))
-        fragment, _ = Sampler(envs, uniform, seed).sample(_STEPS)
+        fragment, _ = Sampler(envs, uniform, seed, learning=False).sample(_STEPS)
     ended = np.array(fragment.terminated | fragment.truncated)
     ended[:, -1] = True
     obs = {key: np.concatenate(part[:, :-1]) for key, part in fragment.obs.items()}

@@ -19,7 +19,7 @@ def heading(number: int, episode: Episode) -> str:
 
 
 def describe(explanation: Explanation) -> str:
-    lines = [title(explanation)]
+    lines = [title(explanation), *explanation.notes]
     lines += [_when_it_acted(method, *curve) for method, curve in explanation.activity.items()]
     if explanation.schedule:
         lines.append(describe_delay(explanation.schedule))
@@ -88,6 +88,7 @@ def to_json(explanation: Explanation) -> str:
             "estimator": explanation.estimator,
             "env_steps": explanation.env_steps,
             "delay": delay_json(explanation.schedule),
+            "notes": explanation.notes,
             "activity": explanation.activity,
             "episodes": episodes,
         },
