@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import traceback
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,7 @@ from hca_rllib.experiments.locks import held
 from hca_rllib.experiments.storage import Store, is_uri
 from hca_rllib.launching import resources
 from hca_rllib.launching.embedded_ray import cluster_address, on_loopback, starting
-from hca_rllib.terminal.display import chatter_to, scores_of, showing, warnings_on
+from hca_rllib.terminal.display import chatter_to, plain_console, scores_of, showing, warnings_on
 from hca_rllib.terminal.signals import Aborted, StopRequest, catching_signals
 from hca_rllib.terminal.standings import DONE, Standing, sweep_table
 
@@ -33,7 +33,7 @@ LOG_FILE = "train.log"
 
 def print_trials(experiment: Experiment) -> None:
     """`--dry-run`: the same checks as a real run, then each trial and its resources."""
-    console = Console(markup=False, emoji=False, highlight=False)
+    console = plain_console()
     with warnings_on(console):
         _check(experiment, is_new=True).say_notes()
     table = Table(Column("trial", overflow="fold"), "steps", "CPUs", "GPUs", box=None)
@@ -66,46 +66,48 @@ def launch(
         out = require_lasting(out)
     store = Store.at(out or Path("runs", experiment.name))
     config, is_command = experiment.trials[0].config, console is None
-    on_tune = experiment.is_sweep or bool(cluster_address())
     with ExitStack() as stack:
         connect = None
-        if on_tune or config["num_env_runners"] or config["num_learners"]:
+        if _is_on_tune(experiment) or config["num_env_runners"] or config["num_learners"]:
             connect = stack.enter_context(starting())  # first, so that it overlaps our imports
         from hca_rllib.launching.resuming import Claim, refuse_other_files
 
         stack.enter_context(on_loopback())
         preflight = _check(experiment, is_new=not refuse_other_files(store))
         stack.enter_context(held(store))
-        with warnings_on(console or Console(markup=False, highlight=False, emoji=False)):
+        with warnings_on(console or plain_console()):
             claim = Claim(store, experiment, preflight.spaces_of)
         console = console or stack.enter_context(chatter_to(store.path / LOG_FILE))
         stack.enter_context(warnings_on(console))
-        standings, sweep, stop_signal = claim.standings, experiment.sweep, 0
-        has_draws_left = sweep.searcher != "random" and len(claim.draws) < sweep.samples
-        if has_draws_left or any(standing.status not in DONE for standing in standings):
-            verb = "Resuming" if any(standing.row for standing in standings) else "Training"
+        if claim.has_work:
+            verb = "Resuming" if any(standing.row for standing in claim.standings) else "Training"
             console.print(f"{verb} in {store.location}", soft_wrap=True)
             preflight.say_notes()
-            try:
-                with showing(console, standings, sweep.rank_by):
-                    stop_signal = _train(claim, connect, on_tune, console)
-            except Exception as error:
-                if not is_command:
-                    raise
-                with suppress(OSError), (store.path / LOG_FILE).open("a") as file:
-                    traceback.print_exc(file=file)
-                where = (
-                    "" if isinstance(error, UserError) else f"\nSee {store.location}/{LOG_FILE}."
-                )
-                raise UserError(describe_error(error) + where) from error
-            finally:
-                store.push(store.path.glob(LOG_FILE))
-        if stop_signal:
-            again = "Run the same command" if is_command else "Make the same call"
-            console.print(f"Stopped and saved. {again} again to resume.")
-        else:
-            _conclude(console, claim, is_command)
-    return stop_signal, claim
+            with _tracebacks_to_log(store) if is_command else nullcontext():
+                stop_signal = _train(claim, connect, console, is_command)
+            if stop_signal:
+                again = "Run the same command" if is_command else "Make the same call"
+                console.print(f"Stopped and saved. {again} again to resume.")
+                return stop_signal, claim
+        _conclude(console, claim, is_command)
+    return 0, claim
+
+
+def _is_on_tune(experiment: Experiment) -> bool:
+    return experiment.is_sweep or bool(cluster_address())
+
+
+@contextmanager
+def _tracebacks_to_log(store: Store) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        with suppress(OSError), (store.path / LOG_FILE).open("a") as file:
+            traceback.print_exc(file=file)
+        where = "" if isinstance(error, UserError) else f"\nSee {store.location}/{LOG_FILE}."
+        raise UserError(describe_error(error) + where) from error
+    finally:
+        store.push([store.path / LOG_FILE])
 
 
 def _check(experiment: Experiment, is_new: bool) -> Preflight:
@@ -116,26 +118,30 @@ def _check(experiment: Experiment, is_new: bool) -> Preflight:
 
 
 def _train(
-    claim: Claim, connect: Callable[[], None] | None, on_tune: bool, console: Console
+    claim: Claim, connect: Callable[[], None] | None, console: Console, is_command: bool
 ) -> int:
+    experiment, on_tune = claim.experiment, _is_on_tune(claim.experiment)
     if connect:
         connect()
-        demands = [resources.demand(trial.config) for trial in claim.experiment.trials]
+        demands = [resources.demand(trial.config) for trial in experiment.trials]
         if not on_tune:
             demands[0]["CPU"] -= 1  # this process, which is outside Ray's accounts
         resources.require(demands, "the cluster" if cluster_address() else "this machine")
         if on_tune and not claim.store.uri:
             resources.require_shared(claim.store.path)
     # After Ray has started, because it installs a SIGTERM handler of its own.
-    with catching_signals() as stop:
+    with (
+        catching_signals(is_command) as stop,
+        showing(console, claim.standings, experiment.sweep.rank_by),
+        suppress(Aborted),
+    ):
         if on_tune:
             from hca_rllib.launching.sweep import run_on_tune
 
             run_on_tune(claim, lambda: bool(stop.number))
         else:
-            with suppress(Aborted):
-                _train_here(claim.store, claim.standings[0], stop, console)
-        return stop.number
+            _train_here(claim.store, claim.standings[0], stop, console)
+    return stop.number
 
 
 def _train_here(store: Store, standing: Standing, stop: StopRequest, console: Console) -> None:
@@ -152,7 +158,7 @@ def _train_here(store: Store, standing: Standing, stop: StopRequest, console: Co
             algorithm = HCA(HCAConfig().update_from_dict({"job": job}))
             console.print(algorithm.layout, soft_wrap=True)
             reporter = algorithm.reporter
-            stop.can_abort = lambda reporter=reporter: reporter.can_abort  # type: ignore[misc]
+            stop.can_abort = reporter.can_abort
             while reporter.status == "running" and not stop.number:
                 algorithm.train()
                 standing.note(reporter.latest)

@@ -70,6 +70,12 @@ class Claim:
         self._refuse_fewer_steps(pairs)
         self._add(pairs)
 
+    @property
+    def has_work(self) -> bool:
+        sweep = self.experiment.sweep
+        has_draws_left = sweep.searcher != "random" and len(self.draws) < sweep.samples
+        return has_draws_left or any(standing.status not in DONE for standing in self.standings)
+
     def add_draw(self, draw: Draw) -> list[Standing]:
         """Makes the folders for a searcher's suggestion, unless it has made the same one before."""
         self.draws.append(draw)

@@ -118,4 +118,4 @@ class _Follower(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         """A trial reports its own errors as results, so this is the loss of its process."""
-        self._queue.note_loss(trial.config["job"].name)
+        self._queue.note_loss(trial.config["job"].name, str(trial.get_error()))

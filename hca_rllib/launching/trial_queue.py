@@ -84,7 +84,7 @@ class TrialQueue:
         standing = self._standings[name]
         standing.note(summary["row"])
         if summary.get("lost"):
-            self.note_loss(name)
+            self.note_loss(name, summary["error"])
         elif summary["status"] == "pending":
             self._route(standing, first=True)
         elif summary["status"] == "failed":
@@ -93,11 +93,12 @@ class TrialQueue:
             standing.status = "finished"
             self._retire(standing)
 
-    def note_loss(self, name: str) -> None:
+    def note_loss(self, name: str, error: str) -> None:
         standing = self._standings[name]
         self._restarts[name] += 1
         if self._restarts[name] > MAX_RESTARTS:
-            self._settle(standing, "failed", f"A process was lost {MAX_RESTARTS + 1} times.")
+            last = error.strip().rpartition("\n")[2]
+            self._settle(standing, "failed", f"A process was lost {MAX_RESTARTS + 1} times: {last}")
             return
         log.warning("%s lost a process or its node, and restarts from its checkpoint.", name)
         standing.status = "pending"

@@ -46,7 +46,11 @@ class Reporter:
         self.latest: Row = {}
         self.status: Any = "running"
         self.error: BaseException | None = None
-        self.can_abort = False  # whether an exception from a signal handler would lose nothing
+        self._is_playing = False
+
+    def can_abort(self) -> bool:
+        """Whether an exception from a signal handler would lose nothing that was learned."""
+        return self._is_playing
 
     def open(self) -> Checkpoint | None:
         """Takes the run folder, and gives the checkpoint to resume from."""
@@ -100,11 +104,11 @@ class Reporter:
 
     @contextmanager
     def abortable(self) -> Iterator[None]:
-        self.can_abort = True
+        self._is_playing = True
         try:
             yield
         finally:
-            self.can_abort = False
+            self._is_playing = False
 
     @contextmanager
     def waiting_for_envs(self) -> Iterator[None]:

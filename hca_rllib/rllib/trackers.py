@@ -10,6 +10,7 @@ from hca_rllib.extras import require_extra
 
 Row = Mapping[str, float]
 DEFAULT_PROJECT = "hca-rllib"
+LONGEST_PARAMETER = 500
 
 
 class Tracker(Protocol):
@@ -71,7 +72,9 @@ class _MLflow:
         )
         if earlier:  # its parameters are set, and MLflow lets none change
             mlflow.start_run(earlier[0].info.run_id)
-        self._mlflow = setup_mlflow(None if earlier else config, **options)
+        # As text, because MLflow takes few characters in a key, and those of `env_config` are free.
+        parameters = {name: str(value)[:LONGEST_PARAMETER] for name, value in config.items()}
+        self._mlflow = setup_mlflow(None if earlier else parameters, **options)
 
     def add(self, row: Row) -> None:
         self._mlflow.log_metrics(dict(row), step=int(row["env_steps"]), synchronous=False)

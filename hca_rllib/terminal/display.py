@@ -35,7 +35,7 @@ class _Warnings(logging.Handler):
 
 
 def plain_console(quiet: bool = False) -> Console:
-    """For a script or a notebook, whose own output stays where it is."""
+    """Prints to standard output, and leaves the process's other output where it is."""
     return Console(markup=False, highlight=False, emoji=False, quiet=quiet)
 
 

@@ -21,10 +21,10 @@ class StopRequest:
 
 
 @contextmanager
-def catching_signals() -> Iterator[StopRequest]:
+def catching_signals(is_command: bool) -> Iterator[StopRequest]:
     """The batch gets GRACE_S to end. Then `Aborted` is raised, as soon as that loses nothing.
 
-    A second Ctrl-C kills the process.
+    A second Ctrl-C kills a command, and raises KeyboardInterrupt in a script or a notebook.
     """
     request, owner = StopRequest(), os.getpid()
 
@@ -34,7 +34,7 @@ def catching_signals() -> Iterator[StopRequest]:
     def note(number: int, frame: object) -> None:
         if os.getpid() != owner:  # a forked env, which must not outlive a request to end it
             return os._exit(128 + number) if number == signal.SIGTERM else None
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_DFL if is_command else signal.default_int_handler)
         if not request.number:
             handle(signal.SIGALRM, abort)
             signal.setitimer(signal.ITIMER_REAL, GRACE_S, 0.5)

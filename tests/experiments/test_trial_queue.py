@@ -87,5 +87,5 @@ def test_a_lost_trial_comes_back_a_limited_number_of_times(tmp_path):
     queue, starts = TrialQueue(held := claim(tmp_path, seeds=1)), 0
     while job := queue.next_job():
         starts += 1
-        queue.note_loss(job.name)
+        queue.note_loss(job.name, "killed")
     assert (starts, held.standings[0].status) == (MAX_RESTARTS + 1, "failed")
