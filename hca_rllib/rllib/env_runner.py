@@ -18,7 +18,7 @@ from hca_rllib.errors import UserError
 from hca_rllib.learning.fragment import Fragment
 from hca_rllib.rllib.episodes import to_episodes
 from hca_rllib.rllib.internals import is_selected
-from hca_rllib.rllib.module import Arrays, to_arrays
+from hca_rllib.rllib.module import Arrays
 from hca_rllib.sampling.envs import Envs, make_vector_env
 from hca_rllib.sampling.episodes import Episodes
 from hca_rllib.sampling.player import first_episodes
@@ -98,8 +98,8 @@ class HCAEnvRunner(EnvRunner, Checkpointable):
         except Exception:
             self.stop()  # the next request gets new envs
             raise
-        if self.worker_index and self.config.num_gpus_per_env_runner:
-            fragment = replace(fragment, obs=to_arrays(fragment.to("cpu").obs))
+        if self.worker_index:
+            fragment = self._sampler.for_sending(fragment)
         if limit := self.config.clip_rewards:
             paid = fragment.rewards
             clipped = np.sign(paid) if limit is True else paid.clip(-limit, limit)
