@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from hca_rllib.networks.scan import sum_backward, sum_forward
 from hca_rllib.redistribution.steps import Steps, closes_stretch
 
+LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _LEAST_EPISODES = 8
 _EPISODE_MEMORY = 0.998
 _EFFECT_MEMORY_STEPS = 200_000
@@ -67,6 +68,15 @@ class ReturnTest(nn.Module):
         """
         on_steps, on_returns = (e[1] / e[0] for e in (self.step_errors, self.squared_errors))
         return bool(self.episodes >= _LEAST_EPISODES and on_steps < 0.8 and on_returns < 1.5)
+
+    @property
+    def supports_acting(self) -> bool:
+        return self.explains_much or self.log_odds > LOG_ODDS
+
+    @property
+    def is_misleading(self) -> bool:
+        """Better on single rewards and worse on returns. Worse on both only means out of date."""
+        return self.log_odds < 0 and bool(self.step_errors[1] < self.step_errors[0])
 
 
 class ResidualTest(nn.Module):

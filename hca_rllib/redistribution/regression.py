@@ -19,6 +19,9 @@ from hca_rllib.redistribution.steps import Steps
 # The columns of the sums of products: these three, then φ, then its payments.
 REWARD, PAYDAY, ENDED, FIRST_FEATURE = range(4)
 _ITERATIONS = 10
+# No step's earnings count as known better than this share of their spread. Otherwise large terms
+# that cancel over an episode would be added, to fit the last digits of its return.
+_STEP_ERROR = 0.2
 _POOLING = 0.1  # how many features' worth of evidence a group gives to each member's prior
 # Shares of the rewards' mean square. An exact fit to a few sparse rewards would otherwise count
 # as overwhelming evidence from every step that paid nothing.
@@ -91,6 +94,8 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     units = torch.where(per_step > 0, 1 / per_step, 0)
     reach = sizes[used] * units
     priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
+    if first == FIRST_FEATURE:  # terms that cancel over an episode start no larger than the constant
+        priors[feature_count:].clamp_(max=priors[feature_count].item())
     least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
     least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor(
         [1, 0]
@@ -114,6 +119,8 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
         errors = (squares - 2 * cross @ weights + gram @ weights @ weights).clamp_min(0)
         spent = (gram * covariance).sum((1, 2)) / noise
         noise = (errors + 0.1 * noise) / ((counts - spent).clamp_min(0) + 0.1) + least
+        if first == FIRST_FEATURE:
+            noise[1] += _STEP_ERROR**2 * _step_variance(sums, weights[feature_count:])
         shown = weights.square() * per_step
         pooled = _group_sums(shown, groups) / _group_sums(determined, groups)
         priors = (shown + _POOLING * pooled) / (determined + _POOLING)
@@ -124,6 +131,13 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     padded = weights.new_zeros(len(sizes))
     padded[used] = weights
     return Fit(padded, noise, float(log_evidence))
+
+
+def _step_variance(sums: Sums, weights: Tensor) -> Tensor:
+    """The variance over ordinary steps of what `weights` make of the features."""
+    features = slice(FIRST_FEATURE, FIRST_FEATURE + len(weights))
+    moments = sums.products[0, features, features] @ weights / sums.counts[0].clamp_min(1)
+    return (weights @ moments - moments[0].square()).clamp_min(0)
 
 
 def _group_sums(values: Tensor, groups: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.optimization.all_reduce import gather_from_learners, learner_rank, sum_over_learners
 from hca_rllib.redistribution.describe import describe_steps
 from hca_rllib.redistribution.discounts import DelayDiscounts
-from hca_rllib.redistribution.evidence import ResidualTest, ReturnTest
+from hca_rllib.redistribution.evidence import LOG_ODDS, ResidualTest, ReturnTest
 from hca_rllib.redistribution.features import Projection
 from hca_rllib.redistribution.model import Prediction, Reading, RewardModel
 from hca_rllib.redistribution.pictures import PictureReader
@@ -26,7 +26,6 @@ _FIRST_SEARCH = 2000  # steps. Later searches come each time the experience has 
 _LONGEST_SLEEP = 2**20
 _NUMBERS_KEPT_ASLEEP = 2**21
 _MOSTLY_ON_TIME = 0.5  # with less unexplained than this, searches come half as often
-_LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
 _TEST_CONTEXTS, _TEST_DIRECTIONS = 128, 16
@@ -159,9 +158,9 @@ class Redistributor(nn.Module):
         rival = steps.rewards - self.model.predict_on_time(reading, steps)
         errors = torch.stack([rival, residuals], -1)
         self.return_test.update(errors, reading.payments.is_known, steps)
-        if self.force or self.return_test.explains_much or self.return_test.log_odds > _LOG_ODDS:
+        if self.force or self.return_test.supports_acting:
             self.mode.fill_(ACTING)
-        elif self.return_test.log_odds < 0:
+        elif self.return_test.is_misleading:
             self.mode.fill_(ON_TRIAL)
 
         count = steps.rewards.numel()
@@ -176,7 +175,7 @@ class Redistributor(nn.Module):
     def _kept_share(self) -> float:
         """How much of the unexplained reward to train on: all, unless it has proved to be noise."""
         test = self.return_test
-        is_proven = test.log_odds > _LOG_ODDS and test.episodes >= _EPISODES_TO_DROP_NOISE
+        is_proven = test.log_odds > LOG_ODDS and test.episodes >= _EPISODES_TO_DROP_NOISE
         signal, noise, _ = self.variances.tolist()
         if not is_proven or self.residual_test.finds_an_effect or not noise:
             return 1.0
@@ -220,7 +219,9 @@ class Redistributor(nn.Module):
         if self.is_acting:
             amounts = model.amounts(features, steps.corrections[..., None], model.network_share)
             best = search.run(model.schedule, amounts[..., 1])
-            if best.ledger.schedule != model.schedule and best.gain > 0:
+            if not (self.force or self.return_test.supports_acting or search.best_material()):
+                self.mode.fill_(ASLEEP)
+            elif best.ledger.schedule != model.schedule and best.gain > 0:
                 model.adopt(best)
         elif self.force or search.unexplained > LEAST_UNEXPLAINED:
             self._consider(search)
@@ -238,7 +239,7 @@ class Redistributor(nn.Module):
         model, is_on_trial = self.model, int(self.mode) == ON_TRIAL
         best_overall = search.run(model.schedule if is_on_trial else None)
         best = best_overall if self.force else search.best_material()
-        if best is None or not (self.force or best.gain > _LOG_ODDS):
+        if best is None or not (self.force or best.gain > LOG_ODDS):
             self.mode.fill_(ASLEEP)
             return
         # A trial goes on through a refinement of the lags, and begins again after anything else.
