@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from hca_rllib.redistribution.steps import Steps
 
 # The regression costs the square of its width, so wide inputs get fewer terms, then a projection.
-_NARROW = 64
+_NARROW = 40
 _WIDEST = 384
 _MOST_ACTIONS = 64
 _MOST_PRODUCTS = 96
@@ -48,7 +48,7 @@ class StepFeatures(nn.Module):
         self._has_products = features * actions <= _MOST_PRODUCTS
         # Features of one group share a prior.
         self.group_sizes = [1, 1, actions, features, change_size]
-        self.group_sizes += [features] * 2 * self._has_changes
+        self.group_sizes += [features] * 4 * self._has_changes
         self.group_sizes += [features * actions] * self._has_products
         self.size = sum(self.group_sizes)
 
@@ -72,7 +72,10 @@ class StepFeatures(nn.Module):
         parts = [torch.ones_like(terminated), terminated, actions, before, steps.changes]
         if self._has_changes:
             after = self.standard(steps.next_features)
-            parts += [after, after - before]
+            # Rewards often pay for coming nearer to zero, and for the state in which it all ends.
+            zero = (self.centre / self.scale).clamp(-_CLIP, _CLIP)
+            approach = (after + zero).abs_() - (before + zero).abs_()
+            parts += [after, after - before, approach, after * terminated]
         if self._has_products:
             parts.append((before[..., None] * actions[..., None, :]).flatten(-2))
         return torch.cat(parts, -1)
