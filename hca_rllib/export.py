@@ -1,10 +1,11 @@
 """A policy as one ONNX graph, from the env's own observations to the env's own actions."""
 
+import io
 import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -130,18 +131,17 @@ def _signature(tensors: dict[str, Tensor]) -> list[str]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter warns about its own internals, and about torchvision, which we don't use."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    """The exporter warns about its own internals, and prints whole graphs when it fails."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        cause = str(error.__cause__ or error).strip().splitlines()[0].rstrip(".")
         raise UserError(
             f"torch cannot export this policy: {cause}. An encoder must use tensor operations "
             "alone, with no branch on their values or on the size of the batch."
         ) from error
     finally:
-        logger.setLevel(level)
+        logging.disable(level)

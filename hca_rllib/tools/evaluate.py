@@ -12,7 +12,7 @@ from hca_rllib.analysis.statistics import mean_interval
 from hca_rllib.errors import UserError
 from hca_rllib.experiment_files.schema import resolve_config
 from hca_rllib.experiment_files.yaml_input import merged, parse_overrides
-from hca_rllib.experiments.lossless import require_saved
+from hca_rllib.experiments.lossless import Unsaved, require_saved
 from hca_rllib.experiments.run_folder import Run, settings_of
 from hca_rllib.policy import Policy
 from hca_rllib.sampling.envs import make_vector_env, probe_env
@@ -25,12 +25,15 @@ _MOST_COPIES = 64
 
 def env_to_play(run: Run, policy: Policy, assignments: Sequence[str] = ()) -> EnvSettings:
     """The run's env with `--set` assignments applied, once it is known to fit the policy."""
-    saved, changes = run.env_settings, parse_overrides(assignments)
-    trained = {field.name: getattr(saved, field.name) for field in fields(saved)}
-    if unknown := changes.keys() - trained.keys():
-        raise UserError(f"Only the env can change here ({', '.join(trained)}), not {min(unknown)}.")
-    env = EnvSettings(**settings_of(EnvSettings, resolve_config(merged(trained, changes))))
-    require_saved(env.env_config)
+    changes, names = parse_overrides(assignments), [field.name for field in fields(EnvSettings)]
+    if unknown := changes.keys() - {*names}:
+        raise UserError(f"Only the env can change here ({', '.join(names)}), not {min(unknown)}.")
+    values = merged(settings_of(EnvSettings, run.config), changes)
+    if isinstance(values["env"], Unsaved):
+        values["env"] = repr(values["env"])  # the lookup then says how to name it
+    for name, value in values.items():
+        require_saved(value, name)
+    env = EnvSettings(**settings_of(EnvSettings, resolve_config(values)))
     policy.require_fit(probe_env(env), env.name)
     return env
 
