@@ -70,7 +70,7 @@ def _record(module: nn.Module) -> dict[str, Any]:
 
 
 def _layout(tensor: Tensor | None) -> list[Any] | None:
-    if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+    if tensor is not None and nn.parameter.is_lazy(tensor):
         raise _NotPlain
     return None if tensor is None else [list(tensor.shape), str(tensor.dtype).split(".")[1]]
 
