@@ -19,10 +19,10 @@ def describe_steps(
     applied_actions: Tensor | None,
 ) -> Steps:
     features, next_features = batch.features, batch.next_features
-    changes = pairs = features[..., :0]
+    changes = changed = pairs = features[..., :0]
     if pictures:
         before, after = (reader.shrink(side) for side in zip(*pictures, strict=True))
-        view, next_view, changes = reader.summarize(before, after)
+        view, next_view, changes, changed = reader.summarize(before, after)
         features = torch.cat([features, view], -1)
         next_features = torch.cat([next_features, next_view], -1)
         pairs = torch.cat([before, after], -1)
@@ -34,6 +34,7 @@ def describe_steps(
         actions=family.score(torch.zeros_like(batch.policy), actions),
         changes=changes,
         pictures=pairs,
+        changed=changed,
         rewards=batch.rewards,
         terminated=batch.terminated,
         ended=batch.ended,

@@ -44,7 +44,11 @@ class Correction(nn.Module):
     def forward(self, steps: Steps) -> Tensor:
         """[N, T, 2]."""
         inputs = ((_inputs(steps) - self.centre) / self.scale).clamp(-5, 5)
-        events = [self.events(steps.pictures.flatten(0, 1))] if self.events else []
+        events = (
+            [self.events(steps.pictures.flatten(0, 1), steps.changed.flatten(0, 1))]
+            if self.events
+            else []
+        )
         hidden = self.hidden(torch.cat([inputs, *events], -1))
         return self.output(torch.cat([hidden, *events], -1)).unflatten(0, steps.rewards.shape)
 

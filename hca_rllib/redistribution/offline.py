@@ -90,6 +90,7 @@ def _as_steps(features: Tensor, actions: Tensor) -> Steps:
         actions=actions[None],
         changes=nothing,
         pictures=nothing,
+        changed=nothing,
         rewards=zeros,
         terminated=zeros.bool(),
         ended=zeros.bool(),

@@ -33,6 +33,8 @@ class PictureReader:
         """[..., H, W, C] from pictures as the env gives them. Bytes stay bytes."""
         parts = []
         for picture, first in zip(pictures, self._channels_first, strict=True):
+            if picture.dtype == torch.bool:  # bytes convert to floats several times faster
+                picture = picture.view(torch.uint8)
             picture = picture.movedim(-3, -1) if first else picture
             if picture.shape[-3:-1] != self.grid:
                 picture = torch.stack([self._pooled(row) for row in picture])
@@ -44,17 +46,21 @@ class PictureReader:
         is_bytes = pictures.dtype == torch.uint8
         return (pooled.round().byte() if is_bytes else pooled).movedim(-3, -1)
 
-    def summarize(self, before: Tensor, after: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each region's sum before and after, and how much it gained and lost."""
+    def summarize(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
+        """Each region's sum before and after, how much it gained and lost, and the changed cells."""
         height, width = (torch.arange(side) * self._regions // side for side in self.grid)
         members = functional.one_hot((height[:, None] * self._regions + width).flatten())
         members = members.T.float().to(before.device)
-        before, after = (picture.flatten(-3, -2).float() for picture in (before, after))
+        before, after = (
+            picture.flatten(-3, -2).to(members, copy=True) for picture in (before, after)
+        )
         view, next_view = members @ before, members @ after
-        gained = members @ (after - before).relu_()
+        sizes = after.sub_(before).abs_()
+        changed = (sizes @ sizes.new_ones(self.channels) > 0).unflatten(-1, self.grid)
+        gained = (members @ sizes + next_view - view) / 2
         changes = torch.cat([gained, gained - (next_view - view)], -1)
         changes = torch.cat([changes.sum(-2), changes.flatten(-2)], -1)
-        return view.flatten(-2), next_view.flatten(-2), changes
+        return view.flatten(-2), next_view.flatten(-2), changes, changed
 
 
 class EventEncoder(nn.Module):
@@ -70,19 +76,19 @@ class EventEncoder(nn.Module):
         self.register_buffer("brightness", torch.zeros(()))
         nn.init.normal_(self.patch.weight, std=0.3)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """[B, size] from [B, H, W, 2C]."""
+    def forward(self, pictures: Tensor, changed: Tensor) -> Tensor:
+        """[B, size] from [B, H, W, 2C] and [B, H, W]."""
         count, height, width, _ = pictures.shape
         if not self.brightness:
             self.brightness.copy_(pictures.float().abs().max())
-        before, after = pictures.chunk(2, -1)
-        step, row, column = (before != after).any(-1).nonzero(as_tuple=True)
+        step, row, column = changed.nonzero(as_tuple=True)
         around = torch.arange(-1, 2, device=pictures.device)
         rows, columns = row[:, None] + around, column[:, None] + around
         cells = (step[:, None] * height + rows.clamp(0, height - 1))[:, :, None] * width
         cells = cells + columns.clamp(0, width - 1)[:, None]
-        patches = pictures.flatten(0, 2).index_select(0, cells.flatten()).float()
-        patches = patches.view(len(step), self.patch.in_features) / self.brightness.clamp_min(1e-20)
+        patches = pictures.flatten(0, 2).index_select(0, cells.flatten())
+        patches = patches.view(len(step), self.patch.in_features).float()
+        weight = self.patch.weight / self.brightness.clamp_min(1e-20)
         places = self.rows.index_select(0, row) + self.columns.index_select(0, column)
-        events = (self.patch(patches) + places).relu()
+        events = torch.addmm(places + self.patch.bias, patches, weight.T).relu_()
         return events.new_zeros(count, self.size).index_add(0, step, events)

@@ -94,7 +94,9 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     units = torch.where(per_step > 0, 1 / per_step, 0)
     reach = sizes[used] * units
     priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
-    if first == FIRST_FEATURE:  # terms that cancel over an episode start no larger than the constant
+    if (
+        first == FIRST_FEATURE
+    ):  # terms that cancel over an episode start no larger than the constant
         priors[feature_count:].clamp_(max=priors[feature_count].item())
     least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
     least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor(

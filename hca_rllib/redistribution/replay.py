@@ -1,5 +1,7 @@
 """The latest steps of each env, under a cap on memory."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -50,8 +52,8 @@ class Replay:
         """About `count` steps, without their pictures."""
         length = min(self._length, max(count // self._rows, 1))
         places = self._places(self._written - length, length)
-        columns = {n: c[:, places] for n, c in vars(self._ring).items() if n != "pictures"}
-        return Steps(**columns, pictures=columns["changes"][..., :0])
+        nothing = self._ring.changes[..., :0]
+        return replace(self._ring, pictures=nothing, changed=nothing).times(places)
 
     def longest_episode(self) -> int:
         return int(self._ring.ages[:, : self._length].max()) + 1

@@ -29,8 +29,7 @@ _MOSTLY_ON_TIME = 0.5  # with less unexplained than this, searches come half as 
 _EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
 _TEST_CONTEXTS, _TEST_DIRECTIONS = 128, 16
-# How often the network trains on each step, when it is of no help and when it is.
-_REPLAYS = 2.0, 8.0
+_REPLAYS = 2.0, 6.0  # while the network is of no help, and while it is
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,9 +123,8 @@ class Redistributor(nn.Module):
         if self.steps_seen >= self.next_search and (filled > 0.5 or not self.is_acting):
             self._search(int(count))
         if self.is_acting:
-            idle, useful = _REPLAYS
-            replays = idle + (useful - idle) * min(2 * float(self.model.network_share), 1)
-            self.model.train_network(self._replay, steps, filled * replays * steps.rewards.numel())
+            amount = filled * self._replays() * steps.rewards.numel()
+            self.model.train_network(self._replay, steps, amount)
         return result
 
     @torch.no_grad()
@@ -171,6 +169,13 @@ class Redistributor(nn.Module):
         if self.is_acting:
             contexts = self.contexts(self.model.features.standard(steps.features))
             self.residual_test.update(contexts, scores, residuals, steps)
+
+    def _replays(self) -> float:
+        """How often the network trains on each step. It rests where little is left to explain."""
+        idle, useful = _REPLAYS
+        replays = idle + (useful - idle) * min(2 * float(self.model.network_share), 1)
+        on_time, late = self.return_test.step_errors.tolist()
+        return replays * min(0.1 + 2 * (late / on_time) ** 0.5, 1) if on_time else replays
 
     def _kept_share(self) -> float:
         """How much of the unexplained reward to train on: all, unless it has proved to be noise."""

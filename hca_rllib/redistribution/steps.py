@@ -19,6 +19,7 @@ class Steps:
     actions: Tensor  # [N, T, A], encoded as floats
     changes: Tensor  # [N, T, K], how much each region of the pictures changed
     pictures: Tensor  # [N, T, H, W, 2C], before and after the step; empty without pictures
+    changed: Tensor  # [N, T, H, W] bool, the cells in which they differ
     rewards: Tensor
     terminated: Tensor
     ended: Tensor

@@ -18,7 +18,8 @@ def steps_with(rewards, ended, first_age=0):
     for end in ended[0, :-1]:
         ages.append(0 if end else ages[-1] + 1)
     empty = dict.fromkeys(
-        ["features", "next_features", "actions", "changes", "pictures"], rewards[..., None][..., :0]
+        ["features", "next_features", "actions", "changes", "pictures", "changed"],
+        rewards[..., None][..., :0],
     )
     return Steps(
         **empty,
