@@ -58,7 +58,8 @@ def read_log(source: Any, columns: Columns) -> Log:
         *unused.cells,
         *([] if probability is None else [probability]),
     ]
-    reader, notes = CellReader(table, used, columns.decimal), []
+    reader = CellReader(table, used, columns.decimal)
+    notes: list[str] = []
     ids = identifiers(episode)
     reader.refuse(episode, ids.isna(), "names no episode. Every row needs one")
     actions = [reader.read(cells).rename(cells.name) for cells in action]

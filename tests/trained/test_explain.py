@@ -96,7 +96,10 @@ def test_refusals(words, message):
 
 def test_a_run_that_redistributes_shows_its_delay_and_what_steps_earned(train, hca, tmp_path):
     run, _ = train(
-        "hca/Ads-v0", 4000, redistribute=True, env_config={"shortest_delay": 20, "longest_delay": 20}
+        "hca/Ads-v0",
+        4000,
+        redistribute=True,
+        env_config={"shortest_delay": 20, "longest_delay": 20},
     )
     result = json.loads(hca("explain", run.path, "--json", "--out", tmp_path / "run.svg"))
     assert result["delay"]["lag_quantiles"][1] == 20

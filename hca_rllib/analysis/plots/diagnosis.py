@@ -58,7 +58,11 @@ def _draw_delays(axes: Axes, result: Result) -> None:
     )
     axes.vlines(centres, *_column(bars, "effect_interval").T / widths, color="black", lw=0.8)
     axes.stairs(_column(bars, "fitted") / widths, edges, color=_FITTED, lw=1.5, label="fitted")
-    marks = {"transform": axes.get_xaxis_transform(), "clip_on": False, "color": "black"}
+    marks: dict[str, Any] = {
+        "transform": axes.get_xaxis_transform(),
+        "clip_on": False,
+        "color": "black",
+    }
     axes.plot(result["delay_quantiles"], [1] * 3, "v", label="10%, 50%, 90%", **marks)
     axes.legend(frameon=False, fontsize=9, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.2))
     axes.set_title("When the late part arrives", pad=10)

@@ -33,7 +33,7 @@ def draw_run(explanation: Explanation) -> Figure:
         return figure.add_axes((left / _WIDTH, floor / height, width / _WIDTH, tall / height))
 
     floor = height - _TOP - summary + 0.65
-    width = 5.5 if acted and explanation.schedule else _FULL
+    width = 5.3 if acted and explanation.schedule else _FULL
     if acted:
         _draw_activity(panel(floor, 0.8, width, 1.5), acted)
     if explanation.schedule:

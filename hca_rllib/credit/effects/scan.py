@@ -58,7 +58,7 @@ def scan(sums: Sums, blocks: list[int], false_alarms: float) -> Profile | None:
     while len(found) < _MOST_WINDOWS:
         z_scores = by_window(unexplained) * variances.rsqrt()
         score, window = ((strength(z_scores) - centre) / spread).amax(0).max(0)
-        if score <= max(threshold, _LEAST_SCORE):
+        if score <= threshold.clamp_min(_LEAST_SCORE):
             break
         distance = torch.maximum(starts[window] - places, places + 1 - stops[window]).clamp_min(0)
         inside = (distance == 0) & unexplained.any(0)
