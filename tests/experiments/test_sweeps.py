@@ -21,11 +21,13 @@ def test_reused_actors_match_fresh_runs_and_a_failed_trial_fails_alone(start, hc
     (folder / "sweep.yaml").write_text(
         BASE
         + "steps: 2048\nseeds: 2\nenv_config: {switches: .}\nvariants:\n"
-        + "  broken: {env_config.crash_after: 3}\n  gated: {credit: gated}\n"
+        + "  broken: {env_config.switches: broken}\n  gated: {credit: gated}\n"
         + "  state: {credit: state}\n  fast: {lr: 0.01}\n"
     )
+    (folder / "broken").mkdir()
+    (folder / "broken" / "nan").touch()
     output = start("train", "sweep.yaml", **cpus(1)).finish(1)
-    assert "2 of 8 trials failed" in output and "the coin rolled away" in output
+    assert "2 of 8 trials failed" in output and "NaN or infinite reward" in output
     runs = {run.name: run for run in find_runs("runs/sweep")}
     assert {name for name, run in runs.items() if run.status != "finished"} == {
         "broken,seed=0",

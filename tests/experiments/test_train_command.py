@@ -135,7 +135,7 @@ def test_a_damaged_checkpoint_resumes_from_the_one_before(hca, check_curve):
 
 
 def test_an_envs_frequent_error_is_one_line_and_its_traceback_is_in_the_log(hca):
-    status, output = hca(*COIN, "--out", "run", "--set", "env_config.crash_after=3")
+    status, output = hca(*COIN, "--out", "run", "--set", "env_config.crash_after=11")
     assert status == 1 and "the coin rolled away" in output and "Traceback" not in output
     assert "my_envs.py" in Path("run/train.log").read_text()
     assert "the coin rolled away" in open_run("run").error
