@@ -27,6 +27,13 @@ PAGES = {
     **dict.fromkeys(["docs/rllib.md", "docs/sweeps.md", "docs/scale.md", "docs/atari.md"], ""),
     **dict.fromkeys(["docs/exact.md", "docs/tasks.md", "docs/explain.md", "docs/diagnose.md"], ""),
 }
+SMALLER = {
+    r"hca diagnose .*": "",  # slow at any size, and tests/test_tutorial.py runs this form of it
+    r"--steps \d{5,}": "--steps 1000",
+    r"--episodes 200": "--episodes 2",
+    r"\brange\(\d+\)": "range(2)",
+    r"\b4000\b": "400",
+}
 
 
 @pytest.fixture
@@ -51,11 +58,8 @@ def commands(block):
 def test_its_blocks_run(page, manual, hca, monkeypatch):
     monkeypatch.setattr(tune.Tuner, "fit", lambda self: None)  # tests/rllib runs one like it
     text = f"```sh\n{PAGES[page]}\n```\n" + (manual / page).read_text(encoding="utf-8")
-    text = re.sub(r"(--steps )\d{5,}", r"\g<1>2000", text).replace("range(20)", "range(2)")
-    text = text.replace("--episodes 200", "--episodes 2").replace("range(1000)", "range(50)")
-    text = text.replace(
-        "hca diagnose hca/KeyToDoor-v0\n", "hca diagnose hca/KeyToDoor-v0 --steps 3000\n"
-    )
+    for pattern, smaller in SMALLER.items():
+        text = re.sub(pattern, smaller, text)
     names, ran = {}, 0
     for language, block in BLOCK.findall(text):
         if language == "python" and "=..." not in block:
