@@ -58,11 +58,6 @@ class Estimator(nn.Module, ABC):
         self.feature_size = feature_size
         self.settings = settings
 
-    @classmethod
-    def needs_whole_episodes(cls, settings: CreditSettings) -> bool:
-        """Whether a fragment's end hides later rewards, so that fragments should be long."""
-        return True
-
     @abstractmethod
     def credit(self, batch: Trajectories) -> Credit:
         """Changes nothing in the estimator."""

@@ -6,7 +6,6 @@ from torch import Tensor
 from hca_rllib.credit.estimator import Credit, Estimator
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.moments import batch_moments, usable_scale
-from hca_rllib.settings import CreditSettings
 
 
 def generalized_advantage(
@@ -29,10 +28,6 @@ class GAECredit(Estimator):
     ignores = frozenset(
         {"hindsight_lr", "hindsight_steps", "hindsight_lag", "return_form", "credit_config"}
     )
-
-    @classmethod
-    def needs_whole_episodes(cls, settings: CreditSettings) -> bool:
-        return settings.lambda_ == 1
 
     def credit(self, batch: Trajectories) -> Credit:
         settings = self.settings

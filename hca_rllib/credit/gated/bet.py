@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from hca_rllib.credit.gated import rules
-from hca_rllib.credit.gated.classifier import LANDMARKS, RIDGE, TINY, Fit, evaluate, z_scores
+from hca_rllib.credit.gated.classifier import LANDMARKS, TINY, Encoded, Fit, evaluate, z_scores
 from hca_rllib.credit.gated.outcomes import OUTCOME_COUNT, WHOLE, columns
 from hca_rllib.credit.gated.thresholds import Thresholds
 
@@ -26,7 +26,7 @@ class Prediction(NamedTuple):
 class Bet(nn.Module):
     chosen: Tensor  # [K], 1 for the outcomes that are bet on
     leads: Tensor  # [H, _LEADS, P]
-    lead_noise: Tensor  # [_LEADS]
+    evidence: Tensor  # [H, _LEADS * P], the leads' squared z scores at each landmark
     size: Tensor  # of the clearest outcome's effect, where it has one
     effect: Tensor  # [H, P]
     baseline: Tensor  # [1 + H]
@@ -41,7 +41,7 @@ class Bet(nn.Module):
         shapes = {
             "chosen": [OUTCOME_COUNT],
             "leads": [LANDMARKS, _LEADS, score_size],
-            "lead_noise": [_LEADS],
+            "evidence": [LANDMARKS, _LEADS * score_size],
             **dict.fromkeys(("effect", "rest_moments"), (LANDMARKS, score_size)),
             **dict.fromkeys(("baseline", "rest_variance"), (1 + LANDMARKS,)),
             **dict.fromkeys(("size", "noise"), ()),
@@ -58,7 +58,7 @@ class Bet(nn.Module):
         best = (lead_z * mix).topk(_LEADS)
         alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
         self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
-        self.lead_noise.copy_(torch.stack([fit.noise(one) for one in alone]))
+        self.evidence.copy_(torch.cat([fit.local_z(one) for one in alone], 1).square())
         squares = (fit.features @ self.leads[:, 0]).square().amax(1)
         self.size.copy_((squares.square().sum() / squares.sum().clamp_min(TINY)).sqrt())
         self.effect.copy_(fit.coefficients(mix))
@@ -73,9 +73,9 @@ class Bet(nn.Module):
             z_scores(held_out @ rest, surprises) > self.thresholds.significance
         )
 
-    def forward(self, features: Tensor, information: Tensor) -> Prediction:
+    def forward(self, states: Encoded) -> Prediction:
+        features, neighbours, information = states
         squares = features.square()
-        error = (squares @ (information / (information + RIDGE).square())).sqrt().clamp_min(TINY)
         leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
         # A fitted variance can come out too low, and even below zero.
         variance = evaluate(features, self.rest_variance).maximum(self.rest_variance[0] / 2)
@@ -83,7 +83,7 @@ class Bet(nn.Module):
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
         return Prediction(
-            openness=rules.openness((leads / self.lead_noise).amax(-1) / error),
+            openness=rules.openness((neighbours @ self.evidence).amax(-1).sqrt()),
             effect=features @ self.effect,
             rest=shrunk @ self.rest_moments,
             doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),

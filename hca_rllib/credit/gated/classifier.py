@@ -5,6 +5,8 @@ step from f = 0 is a ridge regression of score * Y on that layer, so a fit is a 
 and what it would predict for a decision that it had not seen has a closed form too.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,14 @@ from hca_rllib.credit.gated.replay import Decisions, highest
 LANDMARKS = 96
 RIDGE = 1.0  # the prior expects an effect as large as the outcome's standard deviation
 TINY = 1e-12
+
+
+class Encoded(NamedTuple):
+    """Some states [...] as the classifier's hidden layer sees them."""
+
+    features: Tensor  # [..., H]
+    neighbours: Tensor  # [..., H], weights for an average over the nearest landmarks
+    information: Tensor  # [H]
 
 
 class Basis(nn.Module):
@@ -30,8 +40,10 @@ class Basis(nn.Module):
         self.register_buffer("projection", torch.zeros(LANDMARKS, LANDMARKS))
         self.register_buffer("information", torch.zeros(LANDMARKS))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self._similarity(inputs) @ self.projection
+    def forward(self, inputs: Tensor) -> Encoded:
+        distances = self._distances(inputs)
+        neighbours = (distances * (-4 / self.width)).softmax(-1)
+        return Encoded(self._similarity(distances) @ self.projection, neighbours, self.information)
 
     def fit(self, decisions: Decisions) -> Tensor:
         """Adapts to `decisions`, and gives their features [M, H], whose information is diagonal."""
@@ -40,11 +52,12 @@ class Basis(nn.Module):
         spread = torch.linspace(0, len(order) - 1, LANDMARKS // 3).long()
         first = torch.arange(LANDMARKS - len(spread)) % len(order)
         self.landmarks.copy_(decisions.inputs[order[torch.cat([first, spread])]])
-        self.width.copy_(self._distances(self.landmarks).mean().clamp_min(1))
+        distances = self._distances(self.landmarks)
+        self.width.copy_(distances.mean().clamp_min(1))
 
-        sizes, axes = torch.linalg.eigh(self._similarity(self.landmarks).double())
+        sizes, axes = torch.linalg.eigh(self._similarity(distances).double())
         whitening = (axes * sizes.clamp_min(1e-3).rsqrt() * (sizes > 1e-3)).float()
-        features = self._similarity(decisions.inputs) @ whitening
+        features = self._similarity(self._distances(decisions.inputs)) @ whitening
         weighted = features * (decisions.weight * decisions.variance)[:, None]
         information, axes = torch.linalg.eigh((weighted.T @ features).double())
         self.information.copy_(information.clamp_min(0))
@@ -55,8 +68,8 @@ class Basis(nn.Module):
         squares = inputs.square().sum(-1, keepdim=True) + self.landmarks.square().sum(-1)
         return squares.sub_(inputs @ self.landmarks.T, alpha=2).clamp_min_(0)
 
-    def _similarity(self, inputs: Tensor) -> Tensor:
-        wide = self._distances(inputs).div_(-self.width).clamp_min_(-15).exp_()
+    def _similarity(self, distances: Tensor) -> Tensor:
+        wide = (distances / -self.width).clamp_min_(-15).exp_()
         return (wide + wide.square().square()) / 2
 
 
@@ -66,6 +79,7 @@ class Fit:
     def __init__(self, basis: Basis, decisions: Decisions) -> None:
         self.features = features = basis.fit(decisions)
         self.information = basis.information
+        self._landmarks = basis(basis.landmarks).features
         weight = decisions.weight[:, None]
         self._score = decisions.score * weight
 
@@ -92,6 +106,12 @@ class Fit:
     def noise(self, mix: Tensor) -> Tensor:
         """The standard deviation of that outcome, given the state."""
         return (self._shares @ (self.surprises @ mix).square()).sqrt().clamp_min(TINY)
+
+    def local_z(self, mix: Tensor) -> Tensor:
+        """[H, P], the z score of that outcome's effect at each landmark."""
+        variance = self.information / (self.information + RIDGE).square()
+        error = (self._landmarks.square() @ variance).sqrt() * self.noise(mix)
+        return self._landmarks @ self.coefficients(mix) / error.clamp_min(TINY)[:, None]
 
     def held_out(self) -> Tensor:
         """[M, K], f(x) · score for each decision, from a fit that leaves that decision out."""

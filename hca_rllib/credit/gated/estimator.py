@@ -69,7 +69,7 @@ class GatedCredit(GAECredit):
             return GatedBatch(**vars(plain), plain=plain)
         assert plain.advantage is not None
         steps = self.inputs(batch)
-        features = self.basis(steps.inputs)
+        states = self.basis(steps.inputs)
         odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
         attention, scores = odds.clamp_max(1), Scores(self.actions, batch.policy)
 
@@ -82,10 +82,10 @@ class GatedCredit(GAECredit):
         push = rules.curiosity(odds, self.thresholds.curiosity) / weight
         spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
-            said = self.on_gae(features, self.basis.information)
+            said = self.on_gae(states)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
         if self.on_outcomes.chosen.any():
-            said = self.on_outcomes(features, self.basis.information)
+            said = self.on_outcomes(states)
             openness = said.openness
             known, correction = self._doubly_robust(batch, steps, said)
             spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])

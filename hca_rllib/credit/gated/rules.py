@@ -55,7 +55,7 @@ def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
 
 def openness(local_z: Tensor) -> Tensor:
     """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1."""
-    return (local_z / 1.5 - 1).clamp(0, 1)
+    return (local_z - 1.5).clamp(0, 1)
 
 
 def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
