@@ -7,17 +7,25 @@ from benchmarks.learning import suite
 from benchmarks.learning.sections import SHOWN_STEPS, contenders, paper_estimators
 from hca_rllib.analysis.statistics import mean_band
 
-COLOURS = {"gated": "#0072b2", "tuned PPO": "#d55e00", "state": "#009e73", "return": "#999999"}
+COLOURS = {
+    "gated": "#0072b2",
+    "tuned PPO": "#d55e00",
+    "state": "#009e73",
+    "return": "#999999",
+    "reward": "#cc79a7",
+}
 
 
-def draw_curves(store, path):
+def draw_curves(store, path, with_paper_estimators):
     figure = Figure(figsize=(10, 7), layout="constrained")
     grid = np.linspace(0, SHOWN_STEPS, 120, endpoint=False)
     for axes, task in zip(
         figure.subplots(3, 3, sharex=True, sharey=True).flat, suite.HARD, strict=True
     ):
         ours, theirs, _ = contenders(store, task)
-        groups = {"gated": ours, "tuned PPO": theirs} | paper_estimators(store, task)
+        groups = {"gated": ours, "tuned PPO": theirs}
+        if with_paper_estimators:
+            groups |= paper_estimators(store, task)
         for name, trials in groups.items():
             mean, low, high = mean_band(
                 [trial.curve("successes", grid, np.nan) for trial in trials]
@@ -29,7 +37,7 @@ def draw_curves(store, path):
         axes.set(title=task.name, ylim=(0, 102))
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel("Thousands of env steps")
-    figure.supylabel("Successful episodes, %  (mean of 10 seeds, 95% interval)")
+    figure.supylabel(f"Successful episodes, %  (mean of {len(store.seeds)} seeds, 95% interval)")
     figure.legend(
         *axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False
     )

@@ -11,11 +11,10 @@ from hca_rllib.networks.agent import Agent
 from hca_rllib.sampling.envs import probe_env
 from hca_rllib.settings import Settings
 
-SEEDS = range(1, 11)
-FEW_SEEDS = range(1, 6)
 GATED, DEFAULT_PPO = {"credit": "gated"}, {"credit": "gae"}
+PAPER_ESTIMATORS = "reward", "state", "return"
 # Every curve runs at least this far, so that a task that is solved can be seen to stay solved.
-SHOWN_STEPS = 60_000
+SHOWN_STEPS = 50_000
 
 
 def table(header, rows):
@@ -41,16 +40,16 @@ def thousands(task, trials):
     return f"{text}, {missed} unsolved" if missed else text
 
 
-def contenders(store, task, seeds=SEEDS):
+def contenders(store, task):
     ppo = tuned_ppo(store, task, speed_of_success)
-    ours, theirs = (store.trials(task, s, seeds, at_least=SHOWN_STEPS) for s in (GATED, ppo))
+    ours, theirs = (store.trials(task, s, store.seeds, at_least=SHOWN_STEPS) for s in (GATED, ppo))
     return ours, theirs, ppo
 
 
-def steps_to_solve(store, tasks, seeds=SEEDS):
+def steps_to_solve(store, tasks):
     rows, gains = [], []
     for task in tasks:
-        ours, theirs, ppo = contenders(store, task, seeds)
+        ours, theirs, ppo = contenders(store, task)
         gains.append(log_steps(task, theirs) - log_steps(task, ours))
         kept = np.mean([trial.successes[-3:] for trial in ours])
         cells = thousands(task, ours), thousands(task, theirs), f"{geometric(gains[-1]):.1f}"
@@ -62,31 +61,37 @@ def steps_to_solve(store, tasks, seeds=SEEDS):
 
 
 def paper_estimators(store, task):
-    return {
-        name: store.trials(task, {"credit": name}, SEEDS, SHOWN_STEPS, SHOWN_STEPS)
-        for name in ("state", "return")
-    }
+    return {name: store.trials(task, {"credit": name}, store.seeds) for name in PAPER_ESTIMATORS}
 
 
-def other_estimators(store):
+def other_estimators(store, names=PAPER_ESTIMATORS):
     rows = []
     for task in suite.HARD:
-        ours, theirs, _ = contenders(store, task)
-        groups = [ours, theirs, *paper_estimators(store, task).values()]
-        solved = [sum((t.solved_at or np.inf) <= SHOWN_STEPS for t in group) for group in groups]
-        rows.append([task.name, *map(str, solved)])
-    return table(
-        ["Seeds solved by 60,000 steps", "`gated`", "Tuned PPO", "`state`", "`return`"], rows
-    )
+        groups = [store.trials(task, {"credit": name}, store.seeds) for name in names]
+        rows.append(
+            [task.name, *(thousands(task, g) for g in (contenders(store, task)[1], *groups))]
+        )
+    return table(["Thousands of steps", "Tuned PPO", *(f"`{name}`" for name in names)], rows)
+
+
+def traps(store):
+    rows = []
+    for task in suite.TRAPS:
+        ends = [trial.last("successes", 0.2) for trial in store.trials(task, GATED, store.seeds)]
+        rows.append([task.name, f"{task.steps:,}", f"{np.mean(ends):.0%}", f"{min(ends):.0%}"])
+    return table(["Task", "Steps", "Right at the end", "Worst seed"], rows)
 
 
 def near_or_far(store):
     rows = []
     for task in suite.NEAR_OR_FAR:
         ends = [
-            [t.successes[-1] for t in store.trials(task, s, SEEDS)] for s in (GATED, DEFAULT_PPO)
+            [t.successes[-1] for t in store.trials(task, s, store.seeds)]
+            for s in (GATED, DEFAULT_PPO)
         ]
-        rows.append([task.name, *(f"{sum(end >= 0.9 for end in group)} of 10" for group in ends)])
+        rows.append(
+            [task.name, *(f"{sum(end >= 0.9 for end in group)} of {len(group)}" for group in ends)]
+        )
     return table(["Seeds that end on the right choice", "`gated`", "Default PPO"], rows)
 
 
@@ -101,12 +106,12 @@ def areas(task, trials, floor):
     return np.array([trial.curve("returns", grid, floor).mean() - floor for trial in trials])
 
 
-def area_rows(store, task, baselines, seeds):
-    floor, trials = random_return(task), store.trials(task, GATED, seeds)
+def area_rows(store, task, baselines):
+    floor, trials = random_return(task), store.trials(task, GATED, store.seeds)
     ours = areas(task, trials, floor)
     share = np.mean([np.mean(trial.hindsight_shares) for trial in trials])
     for name, settings in baselines.items():
-        theirs = areas(task, store.trials(task, settings, seeds), floor)
+        theirs = areas(task, store.trials(task, settings, store.seeds), floor)
         ratio = mean_interval(100 * (1 + (ours - theirs) / theirs.mean()))
         cells = f"{mean_interval(ours):.3g}", f"{mean_interval(theirs):.3g}", f"{ratio:.0f}"
         yield [task.name + name, *cells, f"{share:.1%}"]
@@ -115,8 +120,8 @@ def area_rows(store, task, baselines, seeds):
 AREA_HEADER = ["Task", "`gated`", "PPO", "`gated`, % of PPO", "Hindsight's share"]
 
 
-def area_under_curve(store, tasks, seeds=SEEDS):
-    rows = [row for task in tasks for row in area_rows(store, task, {"": DEFAULT_PPO}, seeds)]
+def area_under_curve(store, tasks):
+    rows = [row for task in tasks for row in area_rows(store, task, {"": DEFAULT_PPO})]
     return table(AREA_HEADER, rows)
 
 
@@ -125,15 +130,15 @@ def held_lander(store):
     floor = random_return(task)
     ppo = tuned_ppo(store, task, lambda task, trial: areas(task, [trial], floor)[0])
     baselines = {", default PPO": DEFAULT_PPO, f", tuned PPO ({describe(ppo)})": ppo}
-    return table(AREA_HEADER, area_rows(store, task, baselines, SEEDS))
+    return table(AREA_HEADER, area_rows(store, task, baselines))
 
 
 def beside_peer(store):
     rows = []
     for task in suite.ORDINARY[:3]:
         floor = random_return(task)
-        theirs = store.trials(task, {"library": "stable-baselines3"}, FEW_SEEDS, train=train_peer)
-        groups = store.trials(task, DEFAULT_PPO, FEW_SEEDS), theirs
+        theirs = store.trials(task, {"library": "stable-baselines3"}, store.seeds, train=train_peer)
+        groups = store.trials(task, DEFAULT_PPO, store.seeds), theirs
         rows.append([task.name, *(f"{mean_interval(areas(task, g, floor)):.3g}" for g in groups)])
     return table(["Area under the curve", "`gae`", "Stable-Baselines3 PPO"], rows)
 
@@ -151,7 +156,7 @@ def bsuite(store):
     for task in suite.UMBRELLAS:
         ppo = tuned_ppo(store, task, lambda task, trial: -umbrella_regret(trial))
         ours, theirs = (
-            np.array([umbrella_regret(t) for t in store.trials(task, s, SEEDS)])
+            np.array([umbrella_regret(t) for t in store.trials(task, s, store.seeds)])
             for s in (GATED, ppo)
         )
         gone = mean_interval(100 * (theirs - ours) / theirs.mean())
@@ -174,14 +179,16 @@ def reward_scales(store):
     factors, rows = (1, 1000, 0.001), []
     for task in suite.HARD[0], suite.HARD[2]:
         groups = [
-            store.trials(task.scaled(factor), GATED, SEEDS, at_least=SHOWN_STEPS * (factor == 1))
+            store.trials(
+                task.scaled(factor), GATED, store.seeds, at_least=SHOWN_STEPS * (factor == 1)
+            )
             for factor in factors
         ]
         rows.append([f"{task.name}, thousand steps", *(thousands(task, g) for g in groups)])
     task = suite.ORDINARY[0]
     floor = random_return(task)
     scaled = [
-        areas(task, store.trials(task.scaled(factor), GATED, SEEDS), factor * floor) / factor
+        areas(task, store.trials(task.scaled(factor), GATED, store.seeds), factor * floor) / factor
         for factor in factors
     ]
     rows.append([f"{task.name}, area", *(f"{mean_interval(area):.3g}" for area in scaled)])
@@ -190,6 +197,7 @@ def reward_scales(store):
 
 SECTIONS = {
     "hard": lambda store: steps_to_solve(store, suite.HARD),
+    "traps": traps,
     "near-or-far": near_or_far,
     "ordinary": lambda store: area_under_curve(store, suite.ORDINARY),
     "peer": beside_peer,
@@ -197,8 +205,9 @@ SECTIONS = {
     "held-lander": held_lander,
     "reward-scales": reward_scales,
     "continuous-hard": lambda store: steps_to_solve(store, suite.CONTINUOUS_HARD),
-    "continuous": lambda store: area_under_curve(store, suite.CONTINUOUS_ORDINARY, FEW_SEEDS),
-    "memory": lambda store: area_under_curve(store, suite.MEMORY, FEW_SEEDS),
+    "continuous": lambda store: area_under_curve(store, suite.CONTINUOUS_ORDINARY),
+    "memory": lambda store: area_under_curve(store, suite.MEMORY),
     "other-estimators": other_estimators,
+    "reward-estimator": lambda store: other_estimators(store, ["reward"]),
     "held-out": lambda store: steps_to_solve(store, suite.HELD_OUT),
 }

@@ -5,6 +5,7 @@ from itertools import product
 
 import gymnasium as gym
 
+from hca_envs import make_task
 from hca_rllib.settings import EnvSettings
 
 
@@ -129,10 +130,62 @@ MEMORY = [
     )
 ]
 
+
+def generated(seed):
+    """Tasks 0 to 999 are for development, and 1000 to 1099 for the report."""
+    task = diagnostic(f"Generated {seed}", "Generated", 300_000, task=seed)
+    return replace(task, shared={"recurrent": make_task(task.env.env, task=seed).cue == "memory"})
+
+
+REPORT_SEEDS = range(1000, 1100)
+
+
+def trap(name, steps, **knobs):
+    env = EnvSettings(env="hca/Investment-v0", env_config=knobs)
+    return Task(name, env, steps)
+
+
+# In each, a clear cost comes first, and a larger gain later.
+TRAPS = [
+    trap("Gain spread over noisy steps", 80_000),
+    trap("The same, cost paid at once", 150_000, cost_step=0),
+    trap("Insurance against a rare loss", 80_000, payoff="insurance", gain=4, noise=0.3),
+    trap(
+        "Gain after 300 steps", 100_000, payoff="final", length=300, gain=10, noise=0, cost_step=0
+    ),
+    trap("Gain after 300 noisy steps", 150_000, payoff="final", length=300, gain=10, noise=2),
+    trap(
+        "Gain after 1,500 steps",
+        300_000,
+        payoff="final",
+        length=1500,
+        gain=10,
+        noise=0,
+        cost_step=0,
+    ),
+]
+
+
+def ppo(lambda_, lr, entropy):
+    settings = {"lambda_": lambda_, "lr": lr, "entropy_coeff": entropy}
+    return {"credit": "gae", "target_kl": None, **settings}
+
+
 PPO_GRID = [
-    {"credit": "gae", "lambda_": lambda_, "lr": lr, "entropy_coeff": entropy}
-    for lambda_, lr, entropy in [
+    ppo(*settings)
+    for settings in [
         *product([0.7, 1.0], [1e-3, 3e-3, 1e-2], [0.003, 0.1]),
         *product([0.95], [3e-3], [0.003, 0.03]),
     ]
 ]
+MONTE_CARLO_PPO = ppo(1.0, 3e-3, 0.003)
+# The winners of that grid.
+TUNED_PPO = {
+    **{task.name: MONTE_CARLO_PPO for task in HARD + HELD_OUT},
+    **dict.fromkeys(["KeyToDoor 53", "KeyToDoor 103"], ppo(0.7, 3e-3, 0.003)),
+    **dict.fromkeys(["MarkedPayout", "MarkedPayout 130"], ppo(1.0, 1e-2, 0.003)),
+    **dict.fromkeys(["Continuous DelayedEffect", HELD_LANDER.name], ppo(1.0, 1e-3, 0.003)),
+    "umbrella_length 10": ppo(0.95, 3e-3, 0.003),
+    **dict.fromkeys(["umbrella_length 25", "umbrella_distract 40"], ppo(0.7, 3e-3, 0.003)),
+    "discounting_chain 3": ppo(1.0, 1e-2, 0.003),
+}

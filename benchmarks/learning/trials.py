@@ -38,6 +38,11 @@ class Trial:
         starts = np.r_[0, self.steps[:-1]][known]
         return values[starts.searchsorted(grid, "right")]
 
+    def last(self, name, share=0.1):
+        """The mean over the episodes of the run's last `share`."""
+        counts = np.array(self.episodes) * (np.array(self.steps) > (1 - share) * self.steps[-1])
+        return float(np.nansum(counts * np.array(getattr(self, name), float)) / counts.sum())
+
     def mean_of_first(self, name, episodes):
         """Over the first `episodes` episodes, counting the last batch in part."""
         counts = np.diff(np.r_[0, np.minimum(np.cumsum(self.episodes), episodes)])
@@ -47,7 +52,9 @@ class Trial:
 def train(task, settings, seed, steps, at_least=0):
     """Trains for `steps`, or until the task is solved and `at_least` steps have passed."""
     trial = Trial([], [], [], [], [])
-    resolved = Settings(gamma=task.gamma, **task.shared, **settings)
+    # The default estimator gets no help: only the others are told the task's discount.
+    told = {} if settings.get("credit", "gated") == "gated" else {"gamma": task.gamma}
+    resolved = Settings(**told | task.shared | settings)
     with closing(LocalTrainer(task.env, resolved, seed)) as trainer:
         while trainer.env_steps < (at_least if trial.solved_at else steps):
             episodes, metrics = trainer.step()
@@ -79,6 +86,8 @@ class Store:
     """Several processes may fill one store: each takes the trials that no other has."""
 
     folder: Path
+    seeds: range = range(1, 6)
+    retune: bool = False  # search PPO's settings again, even where the suite records them
 
     def trials(self, task, settings, seeds, steps=None, at_least=0, train=train):
         folder = self.folder / task.name / label(settings)

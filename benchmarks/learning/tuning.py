@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.learning.suite import PPO_GRID
+from benchmarks.learning.suite import PPO_GRID, TUNED_PPO
 
 # Every setting gets one seed, and the best four get two more.
 ROUNDS = [(len(PPO_GRID), [100]), (4, [100, 101, 102])]
@@ -10,6 +10,8 @@ ROUNDS = [(len(PPO_GRID), [100]), (4, [100, 101, 102])]
 
 def tuned_ppo(store, task, score):
     """`score(task, trial)` is higher for a better trial."""
+    if task.name in TUNED_PPO and not store.retune:
+        return TUNED_PPO[task.name]
     ranked = PPO_GRID
     for kept, seeds in ROUNDS:
         ranked = sorted(

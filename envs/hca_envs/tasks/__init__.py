@@ -15,6 +15,7 @@ TASKS: dict[str, Callable[..., Task]] = {
     "hca/AmbiguousBandit-v0": choices.ambiguous_bandit,
     "hca/KeyToDoor-v0": key_to_door.key_to_door,
     "hca/NearOrFar-v0": choices.near_or_far,
+    "hca/Investment-v0": choices.investment,
     "hca/GoalGrid-v0": goal_grid.goal_grid,
     "hca/RandomDelay-v0": cued.random_delay,
     "hca/MidPayout-v0": cued.mid_payout,

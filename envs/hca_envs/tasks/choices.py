@@ -1,6 +1,8 @@
 """Small tasks about one choice between two actions."""
 
-from hca_envs.knobs import Length, LongLength, Probability, Reward, Size
+from typing import Annotated, Literal
+
+from hca_envs.knobs import MAX_LENGTH, Between, Length, LongLength, Probability, Reward, Size
 from hca_envs.tables import Branch, TableTask, one_hot, tabulate
 
 MAX_SHORTCUT_LENGTH = 1_000  # its observations are one-hot, so the table is quadratic
@@ -87,3 +89,35 @@ def near_or_far(
         return [time == 0, time / length, waiting and not aliased]
 
     return tabulate({(0, False): 1.0}, 2, branches, observe, max(near, far))
+
+
+def investment(
+    length: LongLength = 40,
+    cost_step: Annotated[int, Between(0, MAX_LENGTH)] = 10,
+    payoff: Literal["spread", "final", "insurance"] = "spread",
+    gain: Size = 3.0,
+    noise: Size = 1.0,
+) -> TableTask:
+    """The first action may pay a clear cost of 1, for a later gain that is hard to see.
+
+    Action 1 invests. Insurance gains by preventing a loss that strikes in one episode of twenty.
+    """
+    if cost_step > length - 2:
+        raise ValueError(f"cost_step must be at most length - 2, which is {length - 2}.")
+
+    def branches(state: tuple[int, bool], action: int) -> list[Branch]:
+        time, invested = state[0], state[1] or (state[0] == 0 and action == 1)
+        is_last, right = time == length - 1, invested == (gain >= 1)
+        after = None if is_last else (time + 1, invested)
+        if time <= cost_step:
+            return [Branch(after, -float(invested and time == cost_step))]
+        if payoff == "insurance" and time == (cost_step + length) // 2 and not invested:
+            return [
+                Branch(after, -20 * gain, 0.05, success=right),
+                Branch(after, 0, 0.95, 0, right),
+            ]
+        share = {"spread": 1 / (length - 1 - cost_step), "final": is_last, "insurance": 0}[payoff]
+        return [Branch(after, invested * gain * share, noise=noise, success=right)]
+
+    best = max(gain - 1, 0) - gain * (payoff == "insurance")
+    return tabulate({(0, False): 1.0}, 2, branches, lambda s: [s[0] == 0, s[0] / length], best)

@@ -70,7 +70,7 @@ class Bet(nn.Module):
         self.rest_moments.copy_(fit.moments @ rest)
         self.rest_variance.copy_(fit.mean(surprises.square()))
         self.rest_is_clear.copy_(
-            z_scores(held_out @ rest, surprises) > self.thresholds.significance
+            z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
         )
 
     def forward(self, states: Encoded) -> Prediction:
@@ -83,7 +83,9 @@ class Bet(nn.Module):
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
         return Prediction(
-            openness=rules.openness((neighbours @ self.evidence).amax(-1).sqrt()),
+            openness=rules.openness(
+                (neighbours @ self.evidence).amax(-1).sqrt(), self.thresholds.local_significance
+            ),
             effect=features @ self.effect,
             rest=shrunk @ self.rest_moments,
             doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),

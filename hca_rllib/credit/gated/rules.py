@@ -7,7 +7,6 @@ from torch import Tensor
 
 from hca_rllib.credit.gated import outcomes
 
-_LARGEST_DEVIATION = 6.0
 _RAREST_REPLAY = 1 / 64
 
 
@@ -17,7 +16,7 @@ def replay_odds(deviation: Tensor, unusual: float) -> Tensor:
     `deviation` is a step's largest standard score. A few decisions would otherwise be lost among
     the many steps in which nothing happens.
     """
-    odds = (deviation.clamp_max(_LARGEST_DEVIATION) / unusual) ** 6
+    odds = (deviation / max(unusual, 1e-6)).clamp_max(2) ** 6
     # Where one step in five has some rare feature, as in most images, that is nothing unusual.
     common = odds.flatten().kthvalue(math.ceil(0.8 * odds.numel())).values
     return (odds / (8 * common).clamp_min(1)).clamp_min(_RAREST_REPLAY)
@@ -53,9 +52,9 @@ def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
     return masks[best] & significant & far.any()
 
 
-def openness(local_z: Tensor) -> Tensor:
+def openness(local_z: Tensor, local_significance: float) -> Tensor:
     """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1."""
-    return (local_z - 1.5).clamp(0, 1)
+    return (local_z - local_significance + 1).clamp(0, 1)
 
 
 def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:

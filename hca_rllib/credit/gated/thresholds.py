@@ -12,6 +12,8 @@ class Thresholds:
     unusual: float = 3.0  # a step with a feature this many deviations out is always replayed
     significance: float = 3.25  # the held-out z score at which an outcome tells the action
     lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
+    local_significance: float = 2.5  # the z score among similar states that opens a gate in full
+    rest_significance: float = 3.25  # the z score at which the other rewards count in full
     rest_prior: float = 1.0  # the expected effect of the other rewards, relative to the known one
     exploration: float = 0.025  # the chance kept for other actions while that effect is unknown
     curiosity: float = 0.02  # the mean push toward uniform where no effect is known
