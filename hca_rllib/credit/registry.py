@@ -13,6 +13,7 @@ BUILT_IN = {
     "gated": "hca_rllib.credit.gated:GatedCredit",
     "gae": "hca_rllib.credit.gae:GAECredit",
     "state": "hca_rllib.credit.state:StateCredit",
+    "reward": "hca_rllib.credit.reward:RewardCredit",
     "return": "hca_rllib.credit.returns:ReturnCredit",
 }
 

@@ -31,7 +31,7 @@ def equation_6_advantage(
 
 
 class ReturnCredit(FittedEstimator):
-    ignores = frozenset({"lambda_", "n_step", "hindsight_lag", "credit_config"})
+    ignores = frozenset({"lambda_", "n_step", "hindsight_lag", "hindsight_sparsity", "credit_config"})
 
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)
@@ -60,11 +60,11 @@ class ReturnCredit(FittedEstimator):
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
-        def loss_of(policy: Tensor, features: Tensor, returns: Tensor, actions: Tensor) -> Tensor:
+        def loss_of(features: Tensor, policy: Tensor, returns: Tensor, actions: Tensor) -> Tensor:
             return -self.actions.log_prob(self.hindsight(policy, features, returns), actions).mean()
 
         returns = batch.sum_ahead(batch.rewards, self.settings.discount)
-        columns = batch.policy, batch.features, returns, batch.actions
+        columns = batch.features, batch.policy, returns, batch.actions
         gain = -loss_of(*columns) - self.actions.log_prob(batch.policy, batch.actions).mean()
         self.standard_features.update(batch.features)
         self.standard_returns.update(returns)

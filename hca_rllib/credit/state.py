@@ -1,12 +1,13 @@
 """State-conditional hindsight (Harutyunyan et al. 2019, Theorem 3 and Algorithm 1)."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from hca_rllib.credit.estimator import Credit, Metrics, share_of_score, unit_weight
-from hca_rllib.credit.fitted import FittedEstimator, in_bits
+from hca_rllib.credit.fitted import FittedEstimator, in_bits, unusualness
 from hca_rllib.credit.gae import generalized_advantage
 from hca_rllib.credit.pairs import draw_rewards, paying_pairs
 from hca_rllib.credit.trajectories import Trajectories, at_times
@@ -28,24 +29,26 @@ def state_credit(
     gamma: float,
     n_step: int | None = None,
     encode_outcome: Callable[[Tensor], Tensor] = lambda features: features,
+    later: Trajectories | None = None,
 ) -> Tensor:
     """g_s = π (r̂ - E_π r̂) + Σ_{s<t<T} γ^(t-s) r_t (h(·|x_s, x_t) - π)
     + γ^(T-s) V(x_T) (h(·|x_s, x_T) - π)
 
     T is where the window of s stops: after `n_step` steps, or at a cut. The result and
-    `reward_estimates` r̂ are [N, T, A].
+    `reward_estimates` r̂ are [N, T, A]. `later` is the batch with other outcomes as its features.
     """
+    later = later or batch
     probs = batch.policy.softmax(-1)
     credit = immediate_credit(probs, reward_estimates)
 
-    outcomes = encode_outcome(batch.features)
+    outcomes = encode_outcome(later.features)
     for steps, times, lags, payoffs in paying_pairs(batch, gamma, n_step):
         decisions = batch.policy[:, steps], batch.features[:, steps]
         posterior = hindsight(*decisions, at_times(outcomes, times), lags).softmax(2)
         credit[:, steps] += (posterior * payoffs[:, :, None]).sum(-1)
         credit[:, steps] -= probs[:, steps] * payoffs.sum(-1, keepdim=True)
 
-    last_features, lags, payoffs = bootstrap_outcomes(batch, gamma, n_step)
+    last_features, lags, payoffs = bootstrap_outcomes(later, gamma, n_step)
     logits = one_outcome_each(
         hindsight, batch.policy, batch.features, encode_outcome(last_features), lags
     )
@@ -77,24 +80,38 @@ def one_outcome_each(
 
 class StateCredit(FittedEstimator):
     ignores = frozenset({"lambda_", "return_form", "credit_config"})
+    outcome_size: int | None = None  # of the features of `outcomes`, if they are not the state's
 
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         if type(actions) is not Categorical:
             raise UserError(
-                "credit=state needs Discrete actions, because it sums a reward model over every "
+                "credit=state or reward needs Discrete actions, because it sums a reward model over every "
                 "action. Use gated, gae or return for Box and MultiDiscrete actions."
             )
         super().__init__(actions, feature_size, settings)
-        self.classifier = PairClassifier(feature_size, actions.size, settings.hindsight_lag)
+        outcome_size = self.outcome_size or feature_size
+        self.classifier = PairClassifier(
+            feature_size, outcome_size, actions.size, settings.hindsight_lag
+        )
         self.reward_model = MLP(feature_size, [64], actions.size, gain=0.0)
         self.standard_rewards = Moments(memory=0.99)
         self.prepare()
+        if self.outcome_size:
+            self._standard_outcomes = Moments(outcome_size, memory=0.99)
+
+    @property
+    def standard_outcomes(self) -> Moments:
+        return self._standard_outcomes if self.outcome_size else self.standard_features
+
+    def outcomes(self, batch: Trajectories) -> Trajectories:
+        """The batch with what hindsight knows of each later step as its features."""
+        return batch
 
     def hindsight(self, policy: Tensor, features: Tensor, outcomes: Tensor, lags: Tensor) -> Tensor:
         return self.classifier(policy, self.standard_features(features), outcomes, lags)
 
     def encode_outcome(self, features: Tensor) -> Tensor:
-        return self.classifier.outcome(self.standard_features(features))
+        return self.classifier.outcome(self.standard_outcomes(features))
 
     def reward_estimates(self, features: Tensor) -> Tensor:
         standard = self.reward_model(self.standard_features(features))
@@ -107,7 +124,13 @@ class StateCredit(FittedEstimator):
         plain = generalized_advantage(batch, gamma, 1.0, n_step)
         return Credit(
             spread=state_credit(
-                batch, self.hindsight, estimates, gamma, n_step, self.encode_outcome
+                batch,
+                self.hindsight,
+                estimates,
+                gamma,
+                n_step,
+                self.encode_outcome,
+                self.outcomes(batch),
             ),
             weight=unit_weight(plain),
             value_targets=plain + batch.values,
@@ -115,53 +138,65 @@ class StateCredit(FittedEstimator):
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
-        pairs = batch.policy, batch.features, batch.actions, *self._draw_outcomes(batch)
-        surprise = -self.actions.log_prob(batch.policy, batch.actions)
-        gain = (surprise * pairs[-1]).mean() - self._cross_entropy(*pairs)
-        self.standard_features.update(batch.features)
         self.standard_rewards.update(batch.rewards)
+        later = self.outcomes(batch)
+        self.standard_features.update(batch.features)
+        if self.outcome_size:
+            self.standard_outcomes.update(later.features)
+        pairs = batch.policy, batch.actions, *self._draw_outcomes(later)
+        surprise = -self.actions.log_prob(batch.policy, batch.actions)
+        gain = (surprise * pairs[-1]).mean() - self._cross_entropy(batch.features, *pairs)
 
-        def loss_of(rewards: Tensor, *pairs: Tensor) -> Tensor:
-            estimates = self.reward_estimates(pairs[1]).gather(-1, pairs[2][:, None])[:, 0]
+        def loss_of(features: Tensor, rewards: Tensor, *pairs: Tensor) -> Tensor:
+            estimates = self.reward_estimates(features).gather(-1, pairs[1][:, None])[:, 0]
             errors = (estimates - rewards) / self.standard_rewards.scale
-            return self._cross_entropy(*pairs) + errors.square().mean()
+            return self._cross_entropy(features, *pairs, sparsity=self.settings.hindsight_sparsity) + errors.square().mean()
 
-        loss = self.fit(loss_of, batch.rewards, *pairs)
+        loss = self.fit(loss_of, batch.features, batch.rewards, *pairs)
         return {"hindsight_bits": in_bits(gain), "hindsight_loss": loss}
 
-    def _draw_outcomes(self, batch: Trajectories) -> tuple[Tensor, Tensor, Tensor]:
+    def _draw_outcomes(self, later: Trajectories) -> tuple[Tensor, Tensor, Tensor]:
         """One outcome for each step, with its lag and weight: in expectation, all pairs weighted
-        by the size of their payoff, at a cost that is linear in T."""
+        by the size of their payoff, at a cost that is linear in T.
+
+        Rare outcomes weigh more. That depends on the outcome alone, so it leaves h as it is.
+        """
         gamma, n_step = self.settings.discount, self.settings.n_step
-        times, paid = draw_rewards(batch, gamma, n_step)
-        last_features, last_lags, bootstraps = bootstrap_outcomes(batch, gamma, n_step)
+        emphasis = unusualness(self.standard_outcomes, later.features)
+        emphasis = emphasis / emphasis.mean()
+        times, paid = draw_rewards(replace(later, rewards=later.rewards * emphasis), gamma, n_step)
+        last_features, last_lags, bootstraps = bootstrap_outcomes(later, gamma, n_step)
         weights = paid + bootstraps.abs()
         is_reward = torch.rand(paid.shape).to(paid) * weights < paid
         return (
-            torch.where(is_reward[..., None], at_times(batch.features, times), last_features),
-            torch.where(is_reward, times - batch.times, last_lags),
+            torch.where(is_reward[..., None], at_times(later.features, times), last_features),
+            torch.where(is_reward, times - later.times, last_lags),
             weights / weights.mean().clamp_min(1e-30),
         )
 
     def _cross_entropy(
         self,
-        policy: Tensor,
         features: Tensor,
+        policy: Tensor,
         actions: Tensor,
         outcomes: Tensor,
         lags: Tensor,
         weights: Tensor,
+        sparsity: float = 0.0,
     ) -> Tensor:
         encoded = self.encode_outcome(outcomes)
         logits = one_outcome_each(self.hindsight, policy, features, encoded, lags)
-        return -(weights * self.actions.log_prob(logits, actions)).mean()
+        # An error in h is paid for every noisy reward, so it helps to hold h at π where it can.
+        distance = self.actions.expected_score(policy, logits).abs().sum(-1)
+        losses = sparsity * distance - self.actions.log_prob(logits, actions)
+        return (weights * losses).mean()
 
     @torch.no_grad()
     def explain(self, batch: Trajectories) -> Tensor:
         probs, score = batch.policy.softmax(-1), self.actions.score(batch.policy, batch.actions)
         immediate = immediate_credit(probs, self.reward_estimates(batch.features))
         credits = torch.diag_embed(share_of_score(immediate, score))
-        outcomes = self.encode_outcome(batch.features)
+        outcomes = self.encode_outcome(self.outcomes(batch).features)
         for steps, times, lags, payoffs in paying_pairs(
             batch, self.settings.discount, self.settings.n_step
         ):

@@ -14,10 +14,12 @@ _LAG_BUCKETS = 48
 class PairClassifier(nn.Module):
     """h(a | x, y) = softmax(log π + φ(x)[a] · ψ(y)): all pairs are one batched matrix product."""
 
-    def __init__(self, feature_size: int, action_count: int, use_lag: bool) -> None:
+    def __init__(
+        self, feature_size: int, outcome_size: int, action_count: int, use_lag: bool
+    ) -> None:
         super().__init__()
         self.decision = MLP(feature_size, _HIDDENS, action_count * _RANK, gain=0.0)
-        self.outcome = MLP(feature_size, _HIDDENS, _RANK, gain=1.0)
+        self.outcome = MLP(outcome_size, _HIDDENS, _RANK, gain=1.0)
         self.lag_gains = nn.Parameter(torch.ones(_LAG_BUCKETS, _RANK)) if use_lag else None
 
     def forward(self, policy: Tensor, features: Tensor, outcomes: Tensor, lags: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.credit.trajectories import Trajectories
+from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.optimization.all_reduce import learner_rank, sum_over_learners
 from hca_rllib.settings import CreditSettings
@@ -70,7 +71,7 @@ class GatedCredit(GAECredit):
         assert plain.advantage is not None
         steps = self.inputs(batch)
         states = self.basis(steps.inputs)
-        odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
+        odds = replay_odds(steps.deviation, self.thresholds.unusual)
         attention, scores = odds.clamp_max(1), Scores(self.actions, batch.policy)
 
         def gradient(effect: Tensor, said: Prediction) -> Tensor:
@@ -142,7 +143,7 @@ class GatedCredit(GAECredit):
         score = scores.of(batch.actions)
         # An action that was all but certain tells little, so a few stand for many.
         kept_share = (3 * score.abs().sum(-1)).clamp(0.05, 1)
-        odds = rules.replay_odds(steps.deviation, self.thresholds.unusual)
+        odds = replay_odds(steps.deviation, self.thresholds.unusual)
         priority = ((odds / draws[0]).log() * (draws[1] < kept_share)).flatten()
         picks = highest(priority, min(_MOST_STEPS, int((priority > 0).sum())))
         at = picks // len(batch.times), picks % len(batch.times)

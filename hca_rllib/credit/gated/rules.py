@@ -1,25 +1,12 @@
-"""The rules that turn evidence into credit. docs/gated.md gives each one's ablation."""
+"""The rules that turn evidence into credit. docs/gated.md gives their ablations.
 
-import math
+Rule 1, which picks the steps to study, is `credit.unusual.replay_odds`.
+"""
 
 import torch
 from torch import Tensor
 
 from hca_rllib.credit.gated import outcomes
-
-_RAREST_REPLAY = 1 / 64
-
-
-def replay_odds(deviation: Tensor, unusual: float) -> Tensor:
-    """Rule 1: study unusual steps. From 1 up, a step is always replayed.
-
-    `deviation` is a step's largest standard score. A few decisions would otherwise be lost among
-    the many steps in which nothing happens.
-    """
-    odds = (deviation / max(unusual, 1e-6)).clamp_max(2) ** 6
-    # Where one step in five has some rare feature, as in most images, that is nothing unusual.
-    common = odds.flatten().kthvalue(math.ceil(0.8 * odds.numel())).values
-    return (odds / (8 * common).clamp_min(1)).clamp_min(_RAREST_REPLAY)
 
 
 def is_significant(z: Tensor, significance: float) -> Tensor:

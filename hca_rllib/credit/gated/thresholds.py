@@ -3,13 +3,14 @@
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from hca_rllib.credit.unusual import UNUSUAL
 from hca_rllib.errors import UserError
 from hca_rllib.settings.checks import is_number
 
 
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
-    unusual: float = 3.0  # a step with a feature this many deviations out is always replayed
+    unusual: float = UNUSUAL  # a step with a feature this many deviations out is always replayed
     significance: float = 3.25  # the held-out z score at which an outcome tells the action
     lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
     local_significance: float = 2.5  # the z score among similar states that opens a gate in full
