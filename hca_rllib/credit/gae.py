@@ -26,7 +26,14 @@ def generalized_advantage(
 
 class GAECredit(Estimator):
     ignores = frozenset(
-        {"hindsight_lr", "hindsight_steps", "hindsight_lag", "hindsight_sparsity", "return_form", "credit_config"}
+        {
+            "hindsight_lr",
+            "hindsight_steps",
+            "hindsight_lag",
+            "hindsight_threshold",
+            "return_form",
+            "credit_config",
+        }
     )
 
     def credit(self, batch: Trajectories) -> Credit:

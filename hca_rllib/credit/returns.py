@@ -31,7 +31,9 @@ def equation_6_advantage(
 
 
 class ReturnCredit(FittedEstimator):
-    ignores = frozenset({"lambda_", "n_step", "hindsight_lag", "hindsight_sparsity", "credit_config"})
+    ignores = frozenset(
+        {"lambda_", "n_step", "hindsight_lag", "hindsight_threshold", "credit_config"}
+    )
 
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         super().__init__(actions, feature_size, settings)

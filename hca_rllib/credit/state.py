@@ -108,6 +108,15 @@ class StateCredit(FittedEstimator):
         return batch
 
     def hindsight(self, policy: Tensor, features: Tensor, outcomes: Tensor, lags: Tensor) -> Tensor:
+        logits = self._logits(policy, features, outcomes, lags)
+        if not (threshold := self.settings.hindsight_threshold):
+            return logits
+        # Each of many noisy rewards multiplies h's error, so a faint shift does more harm than good.
+        shift = logits - policy[..., None]
+        is_clear = shift.amax(2, keepdim=True) - shift.amin(2, keepdim=True) > threshold
+        return torch.where(is_clear, logits, policy[..., None])
+
+    def _logits(self, policy: Tensor, features: Tensor, outcomes: Tensor, lags: Tensor) -> Tensor:
         return self.classifier(policy, self.standard_features(features), outcomes, lags)
 
     def encode_outcome(self, features: Tensor) -> Tensor:
@@ -150,7 +159,7 @@ class StateCredit(FittedEstimator):
         def loss_of(features: Tensor, rewards: Tensor, *pairs: Tensor) -> Tensor:
             estimates = self.reward_estimates(features).gather(-1, pairs[1][:, None])[:, 0]
             errors = (estimates - rewards) / self.standard_rewards.scale
-            return self._cross_entropy(features, *pairs, sparsity=self.settings.hindsight_sparsity) + errors.square().mean()
+            return self._cross_entropy(features, *pairs) + errors.square().mean()
 
         loss = self.fit(loss_of, batch.features, batch.rewards, *pairs)
         return {"hindsight_bits": in_bits(gain), "hindsight_loss": loss}
@@ -162,7 +171,7 @@ class StateCredit(FittedEstimator):
         Rare outcomes weigh more. That depends on the outcome alone, so it leaves h as it is.
         """
         gamma, n_step = self.settings.discount, self.settings.n_step
-        emphasis = unusualness(self.standard_outcomes, later.features)
+        emphasis = unusualness(self.standard_outcomes, later.features).sqrt()
         emphasis = emphasis / emphasis.mean()
         times, paid = draw_rewards(replace(later, rewards=later.rewards * emphasis), gamma, n_step)
         last_features, last_lags, bootstraps = bootstrap_outcomes(later, gamma, n_step)
@@ -182,14 +191,10 @@ class StateCredit(FittedEstimator):
         outcomes: Tensor,
         lags: Tensor,
         weights: Tensor,
-        sparsity: float = 0.0,
     ) -> Tensor:
         encoded = self.encode_outcome(outcomes)
-        logits = one_outcome_each(self.hindsight, policy, features, encoded, lags)
-        # An error in h is paid for every noisy reward, so it helps to hold h at π where it can.
-        distance = self.actions.expected_score(policy, logits).abs().sum(-1)
-        losses = sparsity * distance - self.actions.log_prob(logits, actions)
-        return (weights * losses).mean()
+        logits = one_outcome_each(self._logits, policy, features, encoded, lags)
+        return -(weights * self.actions.log_prob(logits, actions)).mean()
 
     @torch.no_grad()
     def explain(self, batch: Trajectories) -> Tensor:

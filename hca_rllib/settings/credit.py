@@ -18,7 +18,7 @@ class CreditSettings:
     hindsight_lr: float = 3e-3
     hindsight_steps: int = 8
     hindsight_lag: bool = False
-    hindsight_sparsity: float = 0.0
+    hindsight_threshold: float = 0.0
     return_form: Literal["all_actions", "equation_6"] = "all_actions"
     credit_config: dict[str, Any] = field(default_factory=dict)
 
@@ -28,7 +28,7 @@ class CreditSettings:
         require(self, "n_step", lambda x: x is None or is_count(x), COUNT)
         require(self, "hindsight_steps", is_count, COUNT)
         require(self, "hindsight_lr", lambda x: is_number(x) and x > 0, "above 0")
-        require(self, "hindsight_sparsity", lambda x: is_number(x) and x >= 0, "0 or more")
+        require(self, "hindsight_threshold", lambda x: is_number(x) and x >= 0, "0 or more")
         forms = ("all_actions", "equation_6")
         require(self, "return_form", forms.__contains__, " or ".join(forms))
 

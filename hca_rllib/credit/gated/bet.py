@@ -25,6 +25,7 @@ class Prediction(NamedTuple):
 
 class Bet(nn.Module):
     chosen: Tensor  # [K], 1 for the outcomes that are bet on
+    confidence: Tensor
     leads: Tensor  # [H, _LEADS, P]
     evidence: Tensor  # [H, _LEADS * P], the leads' squared z scores at each landmark
     size: Tensor  # of the clearest outcome's effect, where it has one
@@ -44,18 +45,21 @@ class Bet(nn.Module):
             "evidence": [LANDMARKS, _LEADS * score_size],
             **dict.fromkeys(("effect", "rest_moments"), (LANDMARKS, score_size)),
             **dict.fromkeys(("baseline", "rest_variance"), (1 + LANDMARKS,)),
-            **dict.fromkeys(("size", "noise"), ()),
+            **dict.fromkeys(("size", "noise", "confidence"), ()),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("rest_is_clear", torch.tensor(False))
 
-    def place(self, fit: Fit, held_out: Tensor, chosen: Tensor, lead_z: Tensor) -> None:
+    def place(
+        self, fit: Fit, held_out: Tensor, chosen: Tensor, lead_z: Tensor, confidence: Tensor
+    ) -> None:
         """`lead_z` [K] is 0 for outcomes that may not lead."""
         mix = self.chosen.copy_(chosen)
         if not chosen.any():
             return
         best = (lead_z * mix).topk(_LEADS)
+        self.confidence.copy_(confidence[best.indices[0]])
         alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
         self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
         self.evidence.copy_(torch.cat([fit.local_z(one) for one in alone], 1).square())
@@ -83,7 +87,8 @@ class Bet(nn.Module):
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
         return Prediction(
-            openness=rules.openness(
+            openness=self.confidence
+            * rules.openness(
                 (neighbours @ self.evidence).amax(-1).sqrt(), self.thresholds.local_significance
             ),
             effect=features @ self.effect,

@@ -19,10 +19,12 @@ from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.networks.actions import ActionFamily
-from hca_rllib.optimization.all_reduce import learner_rank, sum_over_learners
+from hca_rllib.networks.moments import Moments
+from hca_rllib.optimization.all_reduce import learner_rank, max_over_learners, sum_over_learners
 from hca_rllib.settings import CreditSettings
 
 _MOST_STEPS = 1024  # of one batch, whose outcomes are summed
+_LONG_EPISODE = 1024
 _FEWEST_DECISIONS = 16
 _REFIT_AFTER = 0.15  # new decisions, as a share of the replay
 
@@ -41,6 +43,7 @@ class GatedCredit(GAECredit):
 
     reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
     has_evidence: Tensor  # whether any outcome tells the action
+    has_long_episodes: Tensor  # so long that most batches hold none of their few decisions
     batches: Tensor
     fitted_at: Tensor  # how many decisions the replay had been given at the last fit
     information: Tensor  # what the chosen outcomes tell about a replayed action, in nats
@@ -51,6 +54,7 @@ class GatedCredit(GAECredit):
         self.inputs = Inputs(
             feature_size, self.thresholds.unusual, getattr(settings, "recurrent", False)
         )
+        self.advantages = Moments(memory=0.98)
         self.waiting = Waiting()
         self.replay = Replay(self.inputs.size, actions.size)
         self.basis = Basis(self.inputs.size)
@@ -59,14 +63,16 @@ class GatedCredit(GAECredit):
         self.on_outcomes = Bet(actions.size, self.thresholds)
         for name in ("reward_unit", "information"):
             self.register_buffer(name, torch.zeros(()))
-        self.register_buffer("has_evidence", torch.tensor(False))
+        for name in ("has_evidence", "has_long_episodes"):
+            self.register_buffer(name, torch.tensor(False))
         for name in ("batches", "fitted_at"):
             self.register_buffer(name, torch.tensor(0))
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
         plain = super().credit(batch)
-        if not self.has_evidence:
+        # In a long episode an early cost could end an action before its first payoff is due.
+        if not (self.has_evidence or self.has_long_episodes):
             return GatedBatch(**vars(plain), plain=plain)
         assert plain.advantage is not None
         steps = self.inputs(batch)
@@ -79,7 +85,10 @@ class GatedCredit(GAECredit):
             push = rules.exploration(stakes, said.doubt * attention, floor)
             return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
-        advantage, weight, openness = plain.advantage, plain.weight, None
+        advantage, openness = plain.advantage, None
+        # A batch in which nothing happens must not be scaled up until it undoes the others.
+        steady = plain.weight.minimum(1 / self.advantages.scale)
+        weight = torch.where(self.has_long_episodes, steady, plain.weight)
         push = rules.curiosity(odds, self.thresholds.curiosity) / weight
         spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
@@ -106,6 +115,8 @@ class GatedCredit(GAECredit):
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
         assert isinstance(credit, GatedBatch)
         self.inputs.update(batch)
+        self.advantages.update(credit.plain.advantage)
+        self.has_long_episodes |= max_over_learners(batch.episode_steps.max()) >= _LONG_EPISODE
         if not self.reward_unit:
             sizes = _paid(batch).abs()
             total, count = sum_over_learners(torch.stack([sizes.sum(), sizes.sign().sum()]))
@@ -165,15 +176,16 @@ class GatedCredit(GAECredit):
         fit = Fit(self.basis, decisions)
         held_out = fit.held_out()
         z = z_scores(held_out, fit.surprises)
-        significant = rules.is_significant(z, thresholds.significance)
+        confidence = rules.confidence(z, thresholds.significance)
+        significant = confidence > 0
         self.has_evidence.copy_(significant.any())
         z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
         leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
         leads[outcomes.NEAR] = False
         chosen = rules.clearest_split(z, significant, leads)
-        self.on_outcomes.place(fit, held_out, chosen, z * leads)
+        self.on_outcomes.place(fit, held_out, chosen, z * leads, confidence)
         only_gae = significant & outcomes.columns(GAE).to(z.device)
-        self.on_gae.place(fit, held_out, only_gae, z)
+        self.on_gae.place(fit, held_out, only_gae, z, confidence)
         self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))
 
     def _doubly_robust(

@@ -9,15 +9,15 @@ from torch import Tensor
 from hca_rllib.credit.gated import outcomes
 
 
-def is_significant(z: Tensor, significance: float) -> Tensor:
-    """Rule 2: an outcome [K] counts if held-out decisions confirm it.
+def confidence(z: Tensor, significance: float) -> Tensor:
+    """Rule 2: an outcome [K] counts as far as held-out decisions confirm it, from 0 to 1.
 
     The best of m tests reaches z² of about 3 log m by luck, so a kind with m columns pays that.
     """
     penalty = torch.zeros_like(z)
     for kind in (outcomes.NEAR, *outcomes.KINDS.values()):
         penalty[kind] = 3 * z.new_tensor(kind.stop - kind.start).log()
-    return z > (significance**2 + penalty).sqrt()
+    return ((z - (significance**2 + penalty).sqrt()) / 1.5).clamp(0, 1).square()
 
 
 def beats_gae(z: Tensor, z_of_gae: Tensor, lead_over_gae: float) -> Tensor:
