@@ -14,7 +14,7 @@ from hca_rllib.settings import Settings
 GATED, DEFAULT_PPO = {"credit": "gated"}, {"credit": "gae"}
 PAPER_ESTIMATORS = "reward", "state", "return"
 # Every curve runs at least this far, so that a task that is solved can be seen to stay solved.
-SHOWN_STEPS = 50_000
+SHOWN_STEPS = 40_000
 
 
 def table(header, rows):

@@ -45,7 +45,9 @@ def to_trajectories(agent: Agent, fragment: Fragment) -> Trajectories:
         values=values[:, :-1],
         next_values=next_values,
         first_steps=fragment.first_steps,
-        observations=fixed_features(agent, fragment.obs) if has_learned_features(agent) else None,
+        observations=fixed_features(agent, fragment.obs, encoded)
+        if has_learned_features(agent)
+        else None,
     )
 
 

@@ -22,12 +22,13 @@ def has_learned_features(agent: Agent) -> bool:
 def fixed_size(agent: Agent) -> int:
     spec = agent.spec
     blanks = (torch.zeros(1, *shape) for shape in spec.image_shapes)
-    return spec.vector_size + sum(_describe(blank).shape[1] for blank in blanks)
+    own = agent.encoder.size if agent.encoder else 0
+    return own + spec.vector_size + sum(_describe(blank).shape[1] for blank in blanks)
 
 
-def fixed_features(agent: Agent, obs: Observations) -> Tensor:
-    """[..., fixed_size] for observations with any leading axes."""
-    parts = []
+def fixed_features(agent: Agent, obs: Observations, encoded: Tensor) -> Tensor:
+    """[..., fixed_size]. A user's own encoder may know more, so what it `encoded` is included."""
+    parts = [encoded] if agent.encoder else []
     if "vector" in obs:
         parts.append(agent.normalizer(obs["vector"]) if agent.normalizes else obs["vector"])
     for index in range(len(agent.spec.image_shapes)):

@@ -42,7 +42,6 @@ class GatedCredit(GAECredit):
     ignores = GAECredit.ignores - {"credit_config"}
 
     reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
-    has_evidence: Tensor  # whether any outcome tells the action
     has_long_episodes: Tensor  # so long that most batches hold none of their few decisions
     batches: Tensor
     fitted_at: Tensor  # how many decisions the replay had been given at the last fit
@@ -63,16 +62,16 @@ class GatedCredit(GAECredit):
         self.on_outcomes = Bet(actions.size, self.thresholds)
         for name in ("reward_unit", "information"):
             self.register_buffer(name, torch.zeros(()))
-        for name in ("has_evidence", "has_long_episodes"):
-            self.register_buffer(name, torch.tensor(False))
+        self.register_buffer("has_long_episodes", torch.tensor(False))
         for name in ("batches", "fitted_at"):
             self.register_buffer(name, torch.tensor(0))
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
         plain = super().credit(batch)
-        # In a long episode an early cost could end an action before its first payoff is due.
-        if not (self.has_evidence or self.has_long_episodes):
+        if not (
+            self.on_gae.chosen.any() or self.on_outcomes.chosen.any() or self.has_long_episodes
+        ):
             return GatedBatch(**vars(plain), plain=plain)
         assert plain.advantage is not None
         steps = self.inputs(batch)
@@ -85,12 +84,13 @@ class GatedCredit(GAECredit):
             push = rules.exploration(stakes, said.doubt * attention, floor)
             return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
-        advantage, openness = plain.advantage, None
-        # A batch in which nothing happens must not be scaled up until it undoes the others.
-        steady = plain.weight.minimum(1 / self.advantages.scale)
-        weight = torch.where(self.has_long_episodes, steady, plain.weight)
-        push = rules.curiosity(odds, self.thresholds.curiosity) / weight
-        spread = push[..., None] * scores.toward_uniform
+        advantage, weight, openness = plain.advantage, plain.weight, None
+        spread = torch.zeros_like(batch.policy)
+        if self.has_long_episodes:
+            weight, push = rules.patience(
+                weight, self.advantages.scale, odds, self.thresholds.patience
+            )
+            spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
             said = self.on_gae(states)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
@@ -115,8 +115,9 @@ class GatedCredit(GAECredit):
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
         assert isinstance(credit, GatedBatch)
         self.inputs.update(batch)
-        self.advantages.update(credit.plain.advantage)
         self.has_long_episodes |= max_over_learners(batch.episode_steps.max()) >= _LONG_EPISODE
+        if self.has_long_episodes and credit.plain.advantage is not None:
+            self.advantages.update(credit.plain.advantage)
         if not self.reward_unit:
             sizes = _paid(batch).abs()
             total, count = sum_over_learners(torch.stack([sizes.sum(), sizes.sign().sum()]))
@@ -178,7 +179,6 @@ class GatedCredit(GAECredit):
         z = z_scores(held_out, fit.surprises)
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
-        self.has_evidence.copy_(significant.any())
         z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
         leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
         leads[outcomes.NEAR] = False

@@ -61,10 +61,14 @@ def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
     return 2 * floor * doubt * effect.abs().amax(-1)
 
 
-def curiosity(odds: Tensor, budget: float) -> Tensor:
-    """Rule 8: stay undecided at unusual steps until something is known about them.
+def patience(
+    weight: Tensor, usual_spread: Tensor, odds: Tensor, budget: float
+) -> tuple[Tensor, Tensor]:
+    """Rule 8: in very long episodes, protect the rare decisions from the many batches in between.
 
-    Gives the size of a push toward the uniform policy, which averages to at most `budget`. What is
-    learned elsewhere would otherwise carry over, and end the trials that could show an effect.
+    Gives GAE's weight, which must not scale up a batch in which nothing happens, and a push toward
+    the uniform policy at unusual steps, since an early cost could otherwise end an action before
+    its first payoff is due. The push averages to at most `budget`, where GAE's credit is about 1.
     """
-    return (budget * odds / odds.mean()).clamp_max(1)
+    weight = weight.minimum(1 / usual_spread)
+    return weight, (budget * odds / odds.mean()).clamp_max(1) / weight
