@@ -106,7 +106,8 @@ def test_no_credit_crosses_a_reset(random_batch, name):
 def test_pairs_are_drawn_in_proportion_to_their_payoff(random_batch):
     one = random_batch(0, rows=1, length=6, ending=0)
     rewards = torch.tensor([5.0, 1, 0, -2, 0, 4]).double()
-    copies = {key: value.expand(4000, *value.shape[1:]) for key, value in vars(one).items()}
+    parts = {key: value for key, value in vars(one).items() if value is not None}
+    copies = {key: value.expand(4000, *value.shape[1:]) for key, value in parts.items()}
     times, totals = draw_rewards(
         replace(one, **copies | {"rewards": rewards.expand(4000, 6)}), 0.5, None
     )
@@ -173,7 +174,7 @@ def test_closed_forms_match_sampling(family):
     ("name", "family", "message"),
     [
         ("state", Gaussian(1), "needs Discrete actions"),
-        ("ppo", Categorical(2), "gated, gae, state, return or module:Class"),
+        ("ppo", Categorical(2), "gated, gae, state, reward, return or module:Class"),
         ("nowhere:Credit", Categorical(2), "Cannot load the estimator"),
         ("json:JSONDecoder", Categorical(2), "must be a subclass"),
     ],
@@ -187,3 +188,21 @@ def test_time_major_arrays_are_refused(random_batch):
     batch = random_batch(0)
     with pytest.raises(UserError, match=r"values has shape \(40, 3\)"):
         replace(batch, values=batch.values.T)
+
+
+@torch.no_grad()
+def test_reward_conditional_hindsight_sees_rewards_and_no_later_state(random_batch):
+    batch, estimator = random_batch(0, rows=1), scrambled("reward")
+    others = batch.features.clone()
+    others[:, 1:] += 1
+    credits = (
+        estimator.credit(changed).spread[0, 0]
+        for changed in (
+            batch,
+            replace(batch, features=others),
+            replace(batch, rewards=-batch.rewards),
+        )
+    )
+    same, other_states, other_rewards = credits
+    assert_close(same, other_states)
+    assert not torch.allclose(same, other_rewards)

@@ -10,6 +10,7 @@ from hca_rllib.credit.gated.classifier import LANDMARKS, TINY, Encoded, Fit, eva
 from hca_rllib.credit.gated.outcomes import OUTCOME_COUNT, WHOLE, columns
 from hca_rllib.credit.gated.thresholds import Thresholds
 
+_LARGEST_Z = 5.0  # or overwhelming evidence at one state would open the gate at distant ones
 _LEADS = 4  # the clearest outcomes, whose effects mark the states in which the bet applies
 
 
@@ -62,7 +63,8 @@ class Bet(nn.Module):
         self.confidence.copy_(confidence[best.indices[0]])
         alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
         self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
-        self.evidence.copy_(torch.cat([fit.local_z(one) for one in alone], 1).square())
+        local_z = torch.cat([fit.local_z(one) for one in alone], 1)
+        self.evidence.copy_(local_z.abs().clamp_max(_LARGEST_Z).square())
         squares = (fit.features @ self.leads[:, 0]).square().amax(1)
         self.size.copy_((squares.square().sum() / squares.sum().clamp_min(TINY)).sqrt())
         self.effect.copy_(fit.coefficients(mix))
@@ -77,7 +79,7 @@ class Bet(nn.Module):
             z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
         )
 
-    def forward(self, states: Encoded) -> Prediction:
+    def forward(self, states: Encoded, attention: Tensor) -> Prediction:
         features, neighbours, information = states
         squares = features.square()
         leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
@@ -86,11 +88,10 @@ class Bet(nn.Module):
         prior = self.thresholds.rest_prior * leads.amax(-1)
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
+        local_z = (neighbours @ self.evidence).amax(-1).sqrt()
         return Prediction(
             openness=self.confidence
-            * rules.openness(
-                (neighbours @ self.evidence).amax(-1).sqrt(), self.thresholds.local_significance
-            ),
+            * rules.openness(local_z, attention, self.thresholds.local_significance),
             effect=features @ self.effect,
             rest=shrunk @ self.rest_moments,
             doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),

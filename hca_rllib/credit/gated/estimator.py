@@ -92,10 +92,10 @@ class GatedCredit(GAECredit):
             )
             spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
-            said = self.on_gae(states)
+            said = self.on_gae(states, attention)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
         if self.on_outcomes.chosen.any():
-            said = self.on_outcomes(states)
+            said = self.on_outcomes(states, attention)
             openness = said.openness
             known, correction = self._doubly_robust(batch, steps, said)
             spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])

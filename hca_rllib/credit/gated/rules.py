@@ -39,9 +39,13 @@ def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
     return masks[best] & significant & far.any()
 
 
-def openness(local_z: Tensor, local_significance: float) -> Tensor:
-    """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1."""
-    return (local_z - local_significance + 1).clamp(0, 1)
+def openness(local_z: Tensor, attention: Tensor, significance: float) -> Tensor:
+    """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1.
+
+    An ordinary step, whose `attention` is near 0, needs half as much evidence again: there are so
+    many that one false alarm would displace much of GAE's credit.
+    """
+    return (local_z - significance * (1.5 - attention / 2) + 1).clamp(0, 1)
 
 
 def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:

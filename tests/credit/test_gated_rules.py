@@ -1,0 +1,79 @@
+"""Each rule of `gated`, on literal arrays."""
+
+import pytest
+import torch
+from torch import tensor
+from torch.testing import assert_close
+
+from hca_rllib.credit import Categorical, make_estimator
+from hca_rllib.credit.gated import rules
+from hca_rllib.credit.gated.outcomes import BY_LAG, BY_SIZE, FINAL, OUTCOME_COUNT, WHOLE
+from hca_rllib.credit.unusual import replay_odds
+from hca_rllib.errors import UserError
+
+LAG, SIZE = BY_LAG.start, BY_SIZE.start
+
+
+def scores(values):
+    z = torch.zeros(OUTCOME_COUNT)
+    z[list(values)] = tensor(list(values.values())).float()
+    return z
+
+
+def test_unusual_steps_are_replayed_first():
+    odds = replay_odds(tensor([1.0] * 20 + [3, 6, 100]), 3)
+    assert odds[-4:].tolist() == [1 / 64, 1, 64, 64]
+    assert replay_odds(torch.full([20], 9.0), 3).tolist() == [1 / 8] * 20
+
+
+def test_one_of_many_tests_needs_more_evidence():
+    z = scores({FINAL.start: 3.75, WHOLE.start: 6, LAG: 4.5, SIZE: -9})
+    expected = scores({FINAL.start: 0.25, WHOLE.start: 1})
+    assert_close(rules.confidence(z, 3), expected)
+
+
+def test_gae_keeps_what_it_shows_itself():
+    assert rules.beats_gae(tensor([6, 6, 6]), tensor([3, 2, -5]), 2.5).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("values", "chosen"),
+    [
+        ({0: 9, FINAL.start: 5, LAG: 7, SIZE: 6, WHOLE.start: 5}, [0, FINAL.start, LAG]),
+        ({LAG: 5, SIZE: 6}, [SIZE]),
+        ({0: 9, LAG: 5, WHOLE.start: 6}, [WHOLE.start]),
+        ({0: 9}, []),
+    ],
+)
+def test_no_reward_is_chosen_twice(values, chosen):
+    z = scores(values)
+    assert rules.clearest_split(z, z > 0, z > 0).nonzero()[:, 0].tolist() == chosen
+
+
+def test_a_gate_opens_over_one_deviation():
+    z = tensor([1.5, 2, 3, 9])
+    assert rules.openness(z, tensor(1.0), 2.5).tolist() == [0, 0.5, 1, 1]
+    assert rules.openness(z, tensor(0.0), 2.5).tolist() == [0, 0, 0.25, 1]
+
+
+def test_the_rest_is_shrunk_by_its_noise_until_it_is_clear():
+    ridge = rules.rest_ridge(tensor(2.0), tensor([100.0, 1, 100]), tensor([False, False, True]))
+    assert ridge.tolist() == [25, 1, 1]
+
+
+def test_the_worse_action_settles_near_the_floor():
+    push, chance = rules.exploration(tensor([2.0, -2]), tensor(1.0), 0.025), tensor(0.5)
+    for _ in range(300):
+        chance = (chance.logit() + push * (0.5 - chance) - 2 * chance * (1 - chance)).sigmoid()
+    assert chance == pytest.approx(0.025, abs=0.002)
+
+
+def test_a_quiet_batch_is_not_scaled_up_and_the_push_goes_to_the_unusual_step():
+    weight, push = rules.patience(tensor(100.0), tensor(0.5), tensor([0.0, 0, 0, 8]), 0.1)
+    assert weight == 2
+    assert_close(weight * push, tensor([0, 0, 0, 0.4]))
+
+
+def test_a_bad_threshold_is_named():
+    with pytest.raises(UserError, match=r"credit_config\.gain must be 0 or more"):
+        make_estimator("gated", Categorical(2), 3, credit_config={"gain": "high"})
