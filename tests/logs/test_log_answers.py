@@ -14,6 +14,7 @@ from hca_rllib.credit.effects import measure_effects
 from hca_rllib.credit.effects.shapes import quantiles
 from hca_rllib.credit.recording import Recording, independent_groups
 from hca_rllib.errors import UserError
+from hca_rllib.redistribution.offline import find_schedule
 from hca_rllib.tools.diagnose.api import diagnose
 from hca_rllib.tools.diagnose.findings import describe
 
@@ -110,3 +111,13 @@ def test_both_commands_on_a_shuffled_file(tmp_path):
         assert mean["low"] < taken["truth"].mean() < mean["high"] < mean["low"] + 0.5
     with pytest.raises(UserError, match="overwrite the log"):
         hca("explain", path, "--csv", path)
+
+
+def test_rewards_that_drift_are_not_taken_for_late_ones():
+    rng = np.random.default_rng(0)
+    features = torch.tensor(rng.normal(size=(20_000, 12))).float()
+    rewards = torch.tensor(rng.normal(size=20_000) + 2 * np.sin(np.arange(20_000) / 300)).float()
+    ended = torch.arange(20_000) == 19_999
+    assert find_schedule(features, rewards, ended) is None
+    schedule = find_schedule(features, rewards + features[:, 0].roll(40), ended)
+    assert schedule.lag_shares()[40] > 0.9

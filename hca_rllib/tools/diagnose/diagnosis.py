@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
-from hca_rllib.credit.effects import measure_effects
 from hca_rllib.credit.information import Bits, Information, measure_information
 from hca_rllib.credit.recording import MIN_EPISODES, Recording
 from hca_rllib.credit.reward_lags import measure_reward_lags
@@ -14,7 +13,7 @@ from hca_rllib.networks.agent import Agent
 from hca_rllib.sampling.envs import make_vector_env
 from hca_rllib.settings import EnvSettings
 from hca_rllib.tools.diagnose.collect import in_pieces, initial_policies, record
-from hca_rllib.tools.diagnose.effects import effects_json
+from hca_rllib.tools.diagnose.effects import effects_json, pooled_effects
 from hca_rllib.tools.diagnose.findings import recommend
 
 MAX_STEPS = 5_000_000
@@ -59,7 +58,7 @@ def diagnose_env(
         "gamma": gamma,
         "piece_length": piece,
         "notes": envs.spaces.notes + [pieces] * bool(piece),
-        **effects_json(recording, measure_effects(recording, seed=seed)),
+        **effects_json(recording, pooled_effects(recording, seed)),
         **_bits(information.per_decision, tests=1),
         "epsilon_bits": max(initial.values()),
         "initial_policies": initial,

@@ -1,13 +1,26 @@
-"""The part of a diagnosis that envs and logs share: the pooled effects, as JSON."""
+"""The part of a diagnosis that envs and logs share: the pooled effects."""
 
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from hca_rllib.credit.effects import Effects, Estimate
+from hca_rllib.credit.effects import Effects, Estimate, measure_effects
 from hca_rllib.credit.recording import Recording
+from hca_rllib.redistribution.offline import find_schedule
 
 _BARS = 32
+
+
+def pooled_effects(
+    recording: Recording, seed: int, weights: Tensor | None = None, covariates: Tensor | None = None
+) -> Effects:
+    def suspect() -> Tensor | None:
+        """A situation that pays late is often clearer than the action's part in it."""
+        schedule = find_schedule(recording.features, recording.rewards, recording.ended)
+        return schedule.lag_shares() if schedule and schedule.bands else None
+
+    return measure_effects(recording, weights, covariates, seed, suspect)
 
 
 def effects_json(recording: Recording, effects: Effects) -> dict[str, Any]:
@@ -25,6 +38,7 @@ def effects_json(recording: Recording, effects: Effects) -> dict[str, Any]:
         "delay_intervals": delays and [[round(delay.low), round(delay.high)] for delay in delays],
         "longest_reward_lag": effects.longest_delay or (0 if effects.immediate else None),
         "detectable_late_effect": effects.detectable,
+        "observation_delays": effects.suspected and list(effects.suspected),
         "by_delay": _by_delay(effects),
     }
 

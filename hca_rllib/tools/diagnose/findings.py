@@ -38,6 +38,11 @@ def describe(result: Result) -> list[str]:
         lines.append(cannot_tell(result))
     else:
         lines += [*_sizes(result), *_delays(result), *_by_step(result)]
+    if result["observation_delays"] and not result["late_effect"]:
+        lines.append(
+            "Some rewards do follow the observation by {} to {} steps, but it is unclear whether "
+            "the actions have a part in them.".format(*result["observation_delays"])
+        )
     if "information_bits" in result:
         lines.append(_information(result))
     if result["policy"] == "estimated":
@@ -116,6 +121,8 @@ def _delays(result: Result) -> list[str]:
             f"A tenth of it has arrived after {early} ({first}), and nine tenths after {late} "
             f"({last})."
         )
+    if result["observation_delays"]:
+        line += " The evidence is weak, so this leans on how late rewards follow the observation."
     if share := result["final_share"]:
         part = "All" if share > 0.995 else f"{share:.0%}"
         line += f" {part} of it shows in the episode's last reward."
@@ -176,4 +183,4 @@ def _advice(result: Result) -> str:
             "Train with the defaults, which find late rewards by themselves. Plain PPO "
             "(--credit gae) credits rewards this late poorly."
         )
-    return "Train with the defaults. No long delay showed, so PPO may do as well."
+    return "Train with the defaults, which keep looking for late effects as the data grow."

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hca_rllib.credit.effects import Effects, measure_effects
+from hca_rllib.credit.effects import Effects
 from hca_rllib.logs.log import Log
 from hca_rllib.logs.logging_policy import LoggingPolicy, estimate_policy
-from hca_rllib.tools.diagnose.effects import effects_json
+from hca_rllib.tools.diagnose.effects import effects_json, pooled_effects
 from hca_rllib.tools.diagnose.findings import LEAST_RANDOMNESS, recommend
 
 
@@ -27,4 +27,4 @@ def log_effects(log: Log, seed: int) -> tuple[LoggingPolicy, Effects]:
     policy = estimate_policy(log, seed)
     if policy.randomness < LEAST_RANDOMNESS:
         return policy, Effects()
-    return policy, measure_effects(policy.recording, policy.weights, policy.covariates, seed)
+    return policy, pooled_effects(policy.recording, seed, policy.weights, policy.covariates)

@@ -18,10 +18,10 @@ from hca_rllib.credit.recording import independent_groups
 from hca_rllib.errors import UserError
 from hca_rllib.logs.log import Log
 from hca_rllib.redistribution import FittedRewards, Schedule, fit_log
+from hca_rllib.redistribution.offline import LATE_EVIDENCE
 from hca_rllib.redistribution.schedule import Band
 from hca_rllib.tools.diagnose.log_diagnosis import log_effects
 
-_LATE_EVIDENCE = 4.0  # the log of a Bayes factor
 _SAMPLE_ROWS = 20_000
 _MOST_LEVELS = 24  # of all action columns together, in the table of means
 _CONTROLS = 16
@@ -67,7 +67,7 @@ def explain_log(log: Log, seed: int = 0) -> Earnings:
         pd.Series(earned, log.table.rows.index, name="earned"),
         _by_action(log, fitted, now + late, residuals, importance),
         importance,
-        fitted.schedule if fitted.gain > _LATE_EVIDENCE else None,
+        fitted.schedule if fitted.gain > LATE_EVIDENCE else None,
         bool(effects.immediate or effects.late),
     )
 

@@ -16,7 +16,7 @@ def describe(earnings: Earnings) -> str:
         *log.notes,
         describe_delay(earnings.schedule)
         if earnings.schedule
-        else "Cannot tell that any reward comes late, so `earned` is what a step is paid at once.",
+        else "Cannot tell that any reward comes late, so `earned` is mostly what is paid at once.",
     ]
     for column, part in means.groupby("column", sort=False):
         width = max(len(printable(name)) for name in (column, *part["action"]))
