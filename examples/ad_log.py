@@ -1,4 +1,4 @@
-"""Writes ads.csv: 600 campaigns of random bids on hca/Ads-v0, as an ad server might log them."""
+"""Writes ads.csv: 1,500 campaigns of random bids on hca/Ads-v0, as an ad server might log them."""
 
 import gymnasium
 import numpy as np
@@ -6,7 +6,7 @@ import pandas as pd
 
 import hca_envs  # noqa: F401  (registers the task)
 
-CAMPAIGNS, AUCTIONS = 600, 168
+CAMPAIGNS, AUCTIONS = 1500, 168
 AUDIENCES = np.array(["passer-by", "browser", "returning", "full basket"])
 BIDS = np.array(["none", "low", "high"])
 
