@@ -1,4 +1,3 @@
 description: Three choices must all be right.
 env: hca/Combination-v0
-gamma: 1
 steps: 150_000

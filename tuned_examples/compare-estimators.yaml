@@ -1,11 +1,11 @@
-description: All four estimators at their defaults, where credit is hard.
+description: All estimators at their defaults, where credit is hard.
 steps: 60_000
 gamma: 1
 seed: 1
 seeds: 10
 rank_by: success_rate
 grid:
-  credit: [gated, gae, state, return]
+  credit: [gated, gae, state, reward, return]
 variants:
   delayed-effect-50:
     env: hca/DelayedEffect-v0

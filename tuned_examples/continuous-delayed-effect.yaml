@@ -1,4 +1,3 @@
 description: A real-valued first action pays at the end.
 env: hca/ContinuousDelayedEffect-v0
-gamma: 1
 steps: 100_000

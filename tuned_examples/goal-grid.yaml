@@ -1,4 +1,3 @@
 description: Cross a grid for one sparse reward.
 env: hca/GoalGrid-v0
-gamma: 1
 steps: 50_000

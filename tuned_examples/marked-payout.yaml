@@ -1,4 +1,3 @@
 description: Only the observation tells the payout from the noise.
 env: hca/MarkedPayout-v0
-gamma: 1
 steps: 150_000

@@ -1,4 +1,3 @@
 description: A choice pays in mid-episode, among larger noise.
 env: hca/MidPayout-v0
-gamma: 1
 steps: 100_000

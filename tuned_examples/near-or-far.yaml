@@ -1,4 +1,3 @@
 description: 1 now or 1.3 later, with the choice hidden in between.
 env: hca/NearOrFar-v0
-gamma: 1
 steps: 30_000

@@ -1,4 +1,3 @@
 description: A choice pays after a random delay.
 env: hca/RandomDelay-v0
-gamma: 1
 steps: 100_000

@@ -1,25 +1,32 @@
-"""Stable-Baselines3's PPO with our default settings, to show that our baseline is no weaker."""
+"""Stable-Baselines3's PPO with our batch and learning rate, to show that our baseline is no weaker."""
 
+import gymnasium
 import numpy as np
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.learning.trials import Trial
+from hca_rllib.lookup import import_named
 from hca_rllib.sampling.planner import SMALLEST_BATCH
 from hca_rllib.settings import DEFAULT_ENVS, Settings
+
+
+def _make(name):
+    is_id = "-v" in name
+    return gymnasium.make(name) if is_id else import_named(name, "env")()
 
 
 def train_peer(task, settings, seed, steps, at_least):
     ours = Settings()
     model = PPO(
         "MlpPolicy",
-        make_vec_env(task.env.env, DEFAULT_ENVS, seed=1000 * seed),
+        make_vec_env(lambda: _make(task.env.env), DEFAULT_ENVS, seed=1000 * seed),
         learning_rate=ours.lr,
         n_steps=SMALLEST_BATCH // DEFAULT_ENVS,
         batch_size=ours.minibatch_size,
-        n_epochs=ours.num_epochs,
+        n_epochs=4,
         gamma=task.gamma,
-        ent_coef=ours.entropy_coeff,
+        ent_coef=0.01,
         seed=1000 * seed,
         device="cpu",
     )

@@ -61,17 +61,18 @@ def steps_to_solve(store, tasks):
 
 
 def paper_estimators(store, task):
-    return {name: store.trials(task, {"credit": name}, store.seeds) for name in PAPER_ESTIMATORS}
+    """Each gets PPO's budget, and the settings that suit PPO on most of these tasks."""
+    settings = {name: suite.MONTE_CARLO_PPO | {"credit": name} for name in PAPER_ESTIMATORS}
+    return {name: store.trials(task, own, store.seeds) for name, own in settings.items()}
 
 
-def other_estimators(store, names=PAPER_ESTIMATORS):
+def other_estimators(store):
     rows = []
     for task in suite.HARD:
-        groups = [store.trials(task, {"credit": name}, store.seeds) for name in names]
-        rows.append(
-            [task.name, *(thousands(task, g) for g in (contenders(store, task)[1], *groups))]
-        )
-    return table(["Thousands of steps", "Tuned PPO", *(f"`{name}`" for name in names)], rows)
+        groups = contenders(store, task)[1], *paper_estimators(store, task).values()
+        rows.append([task.name, *(thousands(task, group) for group in groups)])
+    names = (f"`{name}`" for name in PAPER_ESTIMATORS)
+    return table(["Thousands of steps", "Tuned PPO", *names], rows)
 
 
 def traps(store):
@@ -208,6 +209,5 @@ SECTIONS = {
     "continuous": lambda store: area_under_curve(store, suite.CONTINUOUS_ORDINARY),
     "memory": lambda store: area_under_curve(store, suite.MEMORY),
     "other-estimators": other_estimators,
-    "reward-estimator": lambda store: other_estimators(store, ["reward"]),
     "held-out": lambda store: steps_to_solve(store, suite.HELD_OUT),
 }

@@ -56,13 +56,13 @@ class Basis(nn.Module):
         self.width.copy_(distances.mean().clamp_min(1))
 
         sizes, axes = torch.linalg.eigh(self._similarity(distances).double())
-        whitening = (axes * sizes.clamp_min(1e-3).rsqrt() * (sizes > 1e-3)).float()
+        whitening = (axes * sizes.clamp_min(1e-3).rsqrt() * (sizes > 1e-3)).to(distances)
         features = self._similarity(self._distances(decisions.inputs)) @ whitening
         weighted = features * (decisions.weight * decisions.variance)[:, None]
         information, axes = torch.linalg.eigh((weighted.T @ features).double())
         self.information.copy_(information.clamp_min(0))
-        self.projection.copy_(whitening @ axes.float())
-        return features @ axes.float()
+        self.projection.copy_(whitening @ axes.to(features))
+        return features @ axes.to(features)
 
     def _distances(self, inputs: Tensor) -> Tensor:
         squares = inputs.square().sum(-1, keepdim=True) + self.landmarks.square().sum(-1)
