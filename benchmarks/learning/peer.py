@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO with our batch and learning rate, to show that our baseline is no weaker."""
+"""Stable-Baselines3's PPO with our batch and learning rate, to check our own baseline."""
 
 import gymnasium
 import numpy as np

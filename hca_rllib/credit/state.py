@@ -85,8 +85,8 @@ class StateCredit(FittedEstimator):
     def __init__(self, actions: ActionFamily, feature_size: int, settings: CreditSettings) -> None:
         if type(actions) is not Categorical:
             raise UserError(
-                "credit=state or reward needs Discrete actions, because it sums a reward model over every "
-                "action. Use gated, gae or return for Box and MultiDiscrete actions."
+                "credit=state and credit=reward need Discrete actions, because they sum a reward "
+                "model over every action. Use gated, gae or return for other actions."
             )
         super().__init__(actions, feature_size, settings)
         outcome_size = self.outcome_size or feature_size
@@ -111,7 +111,7 @@ class StateCredit(FittedEstimator):
         logits = self._logits(policy, features, outcomes, lags)
         if not (threshold := self.settings.hindsight_threshold):
             return logits
-        # Each of many noisy rewards multiplies h's error, so a faint shift does more harm than good.
+        # Each of many noisy rewards multiplies h's error, so a faint shift mostly does harm.
         shift = logits - policy[..., None]
         is_clear = shift.amax(2, keepdim=True) - shift.amin(2, keepdim=True) > threshold
         return torch.where(is_clear, logits, policy[..., None])

@@ -173,7 +173,7 @@ def test_closed_forms_match_sampling(family):
 @pytest.mark.parametrize(
     ("name", "family", "message"),
     [
-        ("state", Gaussian(1), "needs Discrete actions"),
+        ("state", Gaussian(1), "need Discrete actions"),
         ("ppo", Categorical(2), "gated, gae, state, reward, return or module:Class"),
         ("nowhere:Credit", Categorical(2), "Cannot load the estimator"),
         ("json:JSONDecoder", Categorical(2), "must be a subclass"),

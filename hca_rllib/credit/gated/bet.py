@@ -1,4 +1,4 @@
-"""A bet that some outcomes carry an action's effect, and the estimate of all that they leave out."""
+"""A bet that some outcomes carry an action's effect, and the estimate of what they leave out."""
 
 from typing import NamedTuple
 
@@ -79,7 +79,8 @@ class Bet(nn.Module):
             z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
         )
 
-    def forward(self, states: Encoded, attention: Tensor) -> Prediction:
+    def forward(self, states: Encoded, attention: Tensor, is_choice: Tensor) -> Prediction:
+        """`is_choice` [P] is false for the parameters of a Gaussian."""
         features, neighbours, information = states
         squares = features.square()
         leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
@@ -93,7 +94,8 @@ class Bet(nn.Module):
             openness=self.confidence
             * rules.openness(local_z, attention, self.thresholds.local_significance),
             effect=features @ self.effect,
-            rest=shrunk @ self.rest_moments,
+            # A Gaussian drifts without end along any slope, so a faint one is left out.
+            rest=shrunk @ self.rest_moments * (is_choice | self.rest_is_clear),
             doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),
             baseline=evaluate(features, self.baseline),
         )

@@ -92,10 +92,10 @@ class GatedCredit(GAECredit):
             )
             spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
-            said = self.on_gae(states, attention)
+            said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
         if self.on_outcomes.chosen.any():
-            said = self.on_outcomes(states, attention)
+            said = self.on_outcomes(states, attention, scores.is_choice)
             openness = said.openness
             known, correction = self._doubly_robust(batch, steps, said)
             spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])
@@ -137,8 +137,10 @@ class GatedCredit(GAECredit):
         credit, by_gae = self.credit(batch), super().explain(batch)
         if credit.openness is None:
             return by_gae
-        at = credit.openness.nonzero(as_tuple=True)
-        shares = self._labelled(batch, self.inputs(batch)).shares(*at, self.on_outcomes.chosen)
+        rows, times = at = credit.openness.nonzero(as_tuple=True)
+        shares = self._labelled(batch, self.inputs(batch)).shares(
+            rows, times, self.on_outcomes.chosen
+        )
         mixed = by_gae[at].lerp(shares * self.reward_unit, credit.openness[at][:, None])
         return by_gae.index_put_(at, mixed * (credit.weight / credit.plain.weight)[at][:, None])
 
@@ -191,7 +193,7 @@ class GatedCredit(GAECredit):
     def _doubly_robust(
         self, batch: Trajectories, steps: Steps, said: Prediction
     ) -> tuple[Tensor, Tensor]:
-        """The classifier's effect [N, T, P], and its error [N, T] where the batch shows the outcome.
+        """The classifier's effect [N, T, P], and its error [N, T] where the batch shows it.
 
         The error lets the policy learn cues that the classifier blurs.
         """

@@ -36,7 +36,7 @@ class Scores:
 
     @cached_property
     def toward_uniform(self) -> Tensor:
-        """[..., P], uniform - π over the legal choices. A Gaussian rules nothing out, and gets 0."""
+        """[..., P], uniform - π over the legal choices. A Gaussian rules none out, and gets 0."""
         uniform = torch.where(self.is_choice & (self._policy > _MASKED), 0.0, self._policy)
         return self._family.expected_score(self._policy, uniform) * self.is_choice
 

@@ -1,4 +1,4 @@
-"""The thresholds of `gated`. `credit_config` overrides them by name; docs/gated.md has the table."""
+"""The thresholds of `gated`. `credit_config` overrides them by name. See docs/gated.md."""
 
 from dataclasses import dataclass, fields
 from typing import Any, Self
