@@ -125,6 +125,10 @@ class Updater(nn.Module):
         settings = self.settings
         self.optimizer.lr = value_at(settings.lr, env_steps)
         self._entropy_coeff.fill_(value_at(cast(Schedule, settings.entropy_coeff), env_steps))
+        if self.agent.spec.action_kind == "box" and "advantage" in columns:
+            # Before any reward, the bonus is the whole gradient, and Adam would follow it at full
+            # speed until the spread's sigmoid saturates. From there it hardly comes back.
+            self._entropy_coeff.mul_(columns["advantage"].any())
         damping = None if self.pace is None else (1 - self.pace.share) * self._is_paced
         history = []
         for minibatch in minibatches(columns, settings, mean_rows):
