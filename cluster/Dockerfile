@@ -1,4 +1,4 @@
-# From the repository's root:  docker build --file cluster/Dockerfile --tag hca-rllib:0.1.0 .
+# From the repository's root:  docker build --file cluster/Dockerfile --tag hca-rllib:0.2.0 .
 # One image serves CPU and GPU nodes: PyPI's torch brings its own CUDA libraries.
 FROM python:3.11-slim-bookworm
 

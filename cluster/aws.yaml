@@ -14,7 +14,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: REPLACE-ME/hca-rllib:0.1.0
+  image: REPLACE-ME/hca-rllib:0.2.0
   container_name: hca
   run_options: [--ulimit nofile=65536:65536]
 

@@ -37,7 +37,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: ray-head
-              image: &image REPLACE-ME/hca-rllib:0.1.0
+              image: &image REPLACE-ME/hca-rllib:0.2.0
               securityContext: &container-security
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}

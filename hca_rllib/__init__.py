@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hca_rllib.tools.diagnose.api import diagnose
     from hca_rllib.tools.explain.api import explain
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["HCA", "HCAConfig", "diagnose", "explain", "load_policy", "open_run", "train"]
 
 # Imported on first use: the command line and the torch-only API must not pay for Ray.
