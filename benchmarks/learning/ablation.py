@@ -15,6 +15,7 @@ WITHOUT = {
     "Only where clear": {"local_significance": 0},
     "The rest's evidence": {"rest_prior": 0, "rest_significance": 1e9},
     "Exploration": {"exploration": 0},
+    "Patience": {"patience": 0},
 }
 STEPS = 50_000
 SOLVED = [suite.HARD[2], suite.HARD[7], suite.TRAPS[0], suite.TRAPS[2]]

@@ -23,6 +23,7 @@ class Credit:
     spread: Tensor | None = None  # [N, T, P], credit that is spread over all actions
     weight: Tensor  # one number or [N, T]; positive, and makes the credit free of units
     value_targets: Tensor | None = None  # [N, T]; None trains no critic
+    step_share: Tensor | None = None  # of the policy's learning rate, if this batch deserves less
 
     def gradient(self, actions: ActionFamily, batch: Trajectories) -> Tensor:
         """[N, T, P], before `weight`."""

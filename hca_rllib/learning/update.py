@@ -80,12 +80,12 @@ class Updater(nn.Module):
             if self.device.type == "cuda":
                 # Hindsight's many small kernels are launched while the GPU trains the policy.
                 credited = torch.cuda.current_stream(self.device).record_event()
-                trained = self._train(columns, rows, env_steps)
+                trained = self._train(columns, rows, env_steps, credit)
                 with side_stream(self.device, credited, "hindsight"):
                     metrics = self.estimator.learn(batch, credit) | trained
             else:
                 metrics = self.estimator.learn(batch, credit) | self._train(
-                    columns, rows, env_steps
+                    columns, rows, env_steps, credit
                 )
         metrics |= scalars
         if credit.value_targets is not None:
@@ -120,7 +120,7 @@ class Updater(nn.Module):
             columns |= {"state": fragment.first_state, "starts": episode_starts(fragment)[:, :-1]}
         return columns
 
-    def _train(self, columns: Columns, mean_rows: float, env_steps: int) -> Metrics:
+    def _train(self, columns: Columns, mean_rows: float, env_steps: int, credit: Credit) -> Metrics:
         """Never waits for the device, once the minibatches are drawn."""
         settings = self.settings
         self.optimizer.lr = value_at(settings.lr, env_steps)
@@ -129,7 +129,10 @@ class Updater(nn.Module):
             # Before any reward, the bonus is the whole gradient, and Adam would follow it at full
             # speed until the spread's sigmoid saturates. From there it hardly comes back.
             self._entropy_coeff.mul_(columns["advantage"].any())
-        damping = None if self.pace is None else (1 - self.pace.share) * self._is_paced
+        share = credit.step_share
+        if self.pace is not None:
+            share = self.pace.share * (1 if share is None else share)
+        damping = None if share is None else (1 - share) * self._is_paced
         history = []
         for minibatch in minibatches(columns, settings, mean_rows):
             result = self._graphed_gradient(minibatch)

@@ -68,10 +68,14 @@ def test_the_worse_action_settles_near_the_floor():
     assert chance == pytest.approx(0.025, abs=0.002)
 
 
-def test_a_quiet_batch_is_not_scaled_up_and_the_push_goes_to_the_unusual_step():
-    weight, push = rules.patience(tensor(100.0), tensor(0.5), tensor([0.0, 0, 0, 8]), 0.1)
-    assert weight == 2
-    assert_close(weight * push, tensor([0, 0, 0, 0.4]))
+def test_the_push_goes_to_the_rarest_steps():
+    assert_close(rules.patience(tensor([0.1, 1, 8, 64]), 0.1), tensor([0, 0, 0, 0.4]))
+
+
+def test_a_quiet_batch_is_not_scaled_up():
+    weight, share = rules.steady(tensor([60.0, 1]), tensor(0.5))
+    assert_close(weight, tensor([2.0, 1]))
+    assert_close(share, tensor([0.01, 1]))
 
 
 def test_a_bad_threshold_is_named():

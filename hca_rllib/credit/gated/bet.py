@@ -1,5 +1,6 @@
 """A bet that some outcomes carry an action's effect, and the estimate of what they leave out."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -86,7 +87,8 @@ class Bet(nn.Module):
         leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
         # A fitted variance can come out too low, and even below zero.
         variance = evaluate(features, self.rest_variance).maximum(self.rest_variance[0] / 2)
-        prior = self.thresholds.rest_prior * leads.amax(-1)
+        # With more actions, it is likelier that noise alone favours one of them.
+        prior = self.thresholds.rest_prior * leads.amax(-1) / max(1, math.log2(len(is_choice)))
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
         local_z = (neighbours @ self.evidence).amax(-1).sqrt()

@@ -42,6 +42,7 @@ class GatedCredit(GAECredit):
     ignores = GAECredit.ignores - {"credit_config"}
 
     reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
+    has_evidence: Tensor  # whether any outcome tells the action
     has_long_episodes: Tensor  # so long that most batches hold none of their few decisions
     batches: Tensor
     fitted_at: Tensor  # how many decisions the replay had been given at the last fit
@@ -62,16 +63,15 @@ class GatedCredit(GAECredit):
         self.on_outcomes = Bet(actions.size, self.thresholds)
         for name in ("reward_unit", "information"):
             self.register_buffer(name, torch.zeros(()))
-        self.register_buffer("has_long_episodes", torch.tensor(False))
+        for name in ("has_evidence", "has_long_episodes"):
+            self.register_buffer(name, torch.tensor(False))
         for name in ("batches", "fitted_at"):
             self.register_buffer(name, torch.tensor(0))
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
         plain = super().credit(batch)
-        if not (
-            self.on_gae.chosen.any() or self.on_outcomes.chosen.any() or self.has_long_episodes
-        ):
+        if not (self.has_evidence or self.has_long_episodes):
             return GatedBatch(**vars(plain), plain=plain)
         assert plain.advantage is not None
         steps = self.inputs(batch)
@@ -85,12 +85,11 @@ class GatedCredit(GAECredit):
             return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
         advantage, weight, openness = plain.advantage, plain.weight, None
-        spread = torch.zeros_like(batch.policy)
+        step_share = None
         if self.has_long_episodes:
-            weight, push = rules.patience(
-                weight, self.advantages.scale, odds, self.thresholds.patience
-            )
-            spread = push[..., None] * scores.toward_uniform
+            weight, step_share = rules.steady(weight, self.advantages.scale)
+        push = rules.patience(odds, self.thresholds.patience) / weight
+        spread = push[..., None] * scores.toward_uniform
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
@@ -109,6 +108,7 @@ class GatedCredit(GAECredit):
             value_targets=plain.value_targets,
             plain=plain,
             openness=openness,
+            step_share=step_share,
         )
 
     @torch.no_grad()
@@ -181,6 +181,7 @@ class GatedCredit(GAECredit):
         z = z_scores(held_out, fit.surprises)
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
+        self.has_evidence.copy_(significant.any())
         z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
         leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
         leads[outcomes.NEAR] = False

@@ -65,14 +65,21 @@ def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
     return 2 * floor * doubt * effect.abs().amax(-1)
 
 
-def patience(
-    weight: Tensor, usual_spread: Tensor, odds: Tensor, budget: float
-) -> tuple[Tensor, Tensor]:
-    """Rule 8: in very long episodes, protect the rare decisions from the many batches in between.
+def patience(odds: Tensor, budget: float) -> Tensor:
+    """Rule 8: stay undecided at the rarest steps until something is known about them.
 
-    Gives GAE's weight, which must not scale up a batch in which nothing happens, and a push toward
-    the uniform policy at unusual steps, since an early cost could otherwise end an action before
-    its first payoff is due. The push averages to at most `budget`, where GAE's credit is about 1.
+    Gives a push toward the uniform policy that averages to at most `budget`. What is learned
+    elsewhere, or an early cost, could otherwise end an action before its payoff has shown.
     """
-    weight = weight.minimum(1 / usual_spread)
-    return weight, (budget * odds / odds.mean()).clamp_max(1) / weight
+    is_rare = (odds >= 16).to(odds)
+    return is_rare * (budget / is_rare.mean().clamp_min(1e-9)).clamp_max(1)
+
+
+def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:
+    """Rule 9: in very long episodes, learn little from a batch in which nothing happens.
+
+    Gives GAE's weight and the share of the policy's learning rate. Adam takes full steps on the
+    faintest noise, so many such batches would undo what the rare decisions taught.
+    """
+    quietness = 1 / (weight * usual_spread)
+    return weight * quietness.clamp_max(1), (3 * quietness).clamp_max(1).square()
