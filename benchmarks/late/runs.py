@@ -102,7 +102,7 @@ class Store:
         return [json.loads(path.read_text()) for path in paths.values()]
 
     def tuned_ppo(self, task):
-        """Every candidate gets a third of the budget, and the best three all of it on another seed."""
+        """Each candidate gets a third of the budget, and the best three all of it, anew."""
         ranked = ppo_candidates()
         for kept, seed, steps in zip((None, 3), TUNING_SEEDS, (task.steps // 3, None), strict=True):
             scores = [final_score(self.runs(task, c, [seed], steps)[0]) for c in ranked[:kept]]

@@ -69,8 +69,8 @@ def _share_out(bands: list[Band], earned: Tensor, residuals: Tensor, steps: Step
     waiting = waiting if settles and waiting > 0 and gain > _TO_ADD_A_PAYDAY else 0.0
 
     shares = shares * (shares > _LEAST_SHARE * shares.sum())
-    shares = (shares / (shares.sum() + waiting)).tolist()
-    kept = (band._replace(share=s) for band, s in zip(bands, shares, strict=True) if s)
+    shares = shares / (shares.sum() + waiting)
+    kept = (band._replace(share=s) for band, s in zip(bands, shares.tolist(), strict=True) if s)
     return Schedule(tuple(kept), settles=settles)
 
 

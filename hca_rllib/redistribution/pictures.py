@@ -23,7 +23,8 @@ class PictureReader:
             for shape, first in zip(shapes, self._channels_first, strict=True)
         ]
         sides = [max((size[axis] for size in sizes), default=0) for axis in (0, 1)]
-        self.grid = tuple(side // -(-side // _LONGEST_SIDE) if side else 0 for side in sides)
+        height, width = (side // -(-side // _LONGEST_SIDE) if side else 0 for side in sides)
+        self.grid = height, width
         self.channels = sum(size[2] for size in sizes)
         self._regions = max(1, min(3, int((_REGION_FEATURES / max(self.channels, 1)) ** 0.5)))
         self.view_size = self.channels * self._regions**2
@@ -47,7 +48,7 @@ class PictureReader:
         return (pooled.round().byte() if is_bytes else pooled).movedim(-3, -1)
 
     def summarize(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
-        """Each region's sum before and after, how much it gained and lost, and the changed cells."""
+        """Each region's sum before and after, its gains and losses, and the changed cells."""
         height, width = (torch.arange(side) * self._regions // side for side in self.grid)
         members = functional.one_hot((height[:, None] * self._regions + width).flatten())
         members = members.T.float().to(before.device)
