@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +16,8 @@ ROOT = Path(__file__).parent.parent
 def test_the_tutorial_runs_as_written(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     page = re.sub(r"(steps:? )\d{5,}", r"\g<1>3000", page).replace("seeds: 5", "seeds: 1")
-    shutil.copy(ROOT / "examples/inventory.py", tmp_path)
+    script = (ROOT / "examples/ad_log.py").read_text()
+    (tmp_path / "ad_log.py").write_text(re.sub(r"AUCTIONS = [\d_]+", "AUCTIONS = 60", script))
     path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     for language, block in re.findall(r"```(sh|yaml|python)\n(.*?)```", page, re.DOTALL):
@@ -30,11 +30,11 @@ def test_the_tutorial_runs_as_written(tmp_path):
         )
         assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
 
-    assert re.fullmatch(r"Order [0-3] crates\.\n", done.stdout)
+    assert re.fullmatch(r"Bid: (none|low|high)\n", done.stdout)
     runs = [(run.config["credit"], run.status) for run in find_runs(tmp_path / "runs/compare")]
-    assert runs == [("gae", "finished"), ("gated", "finished")]
+    assert sorted(runs) == [("gae", "finished"), ("gated", "finished")]
     written = {path.name for path in tmp_path.iterdir()}
-    assert {"diagnosis.png", "report.html", "explain.png", "shop.onnx"} <= written
+    assert {"diagnosis.png", "report.html", "explain.png", "bidder.onnx", "earned.csv"} <= written
 
 
 def test_an_order_costs_at_once_and_sells_after_the_delay(monkeypatch):

@@ -1,9 +1,8 @@
-description: Hindsight beside PPO, on a choice that pays 50 noisy steps later.
-env: hca/DelayedEffect-v0
-env_config: {length: 50, noise: 2, cued: true}
-gamma: 1
-steps: 25_000
-seeds: 3
-grid:
-  credit: [gated, gae]
-rank_by: success_rate  # chance is 0.5; the noise would swamp the return
+description: The default beside tuned PPO, on ads whose sales come 12 to 60 steps late.
+env: hca/Ads-v0
+steps: 90_000
+seed: 1
+seeds: 2
+variants:
+  default: {}
+  tuned-ppo: {credit: gae, lambda_: 1, entropy_coeff: 0.003, train_batch_size_per_learner: 1024}

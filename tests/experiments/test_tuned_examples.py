@@ -1,11 +1,9 @@
 import pytest
 
 import hca_envs
+import hca_rllib
 from hca_rllib.experiment_files.experiment import load_experiment, tuned_examples
-from hca_rllib.experiments.run_folder import create_run
-from hca_rllib.experiments.storage import Store
-from hca_rllib.launching.preflight import check_runnable
-from hca_rllib.launching.training import Training
+from hca_rllib.launching.preflight import Preflight
 
 SMALL = {
     "num_envs_per_env_runner": 2,
@@ -21,12 +19,10 @@ SMALL = {
 
 @pytest.mark.parametrize("name", tuned_examples())
 def test_every_trial_is_valid_and_the_first_one_trains(name, tmp_path):
-    trials = load_experiment(name).trials
-    check_runnable(trials)
-    run = create_run(tmp_path, trials[0].config | SMALL)
-    training = Training(Store.at(run.path), run.config)
-    training.advance(1, lambda: False)
-    training.close("finished")
+    experiment = load_experiment(name)
+    Preflight(experiment, is_new=True)
+    settings = experiment.trials[0].config | SMALL | {"steps": 1}
+    run = hca_rllib.train(settings.pop("env"), out=tmp_path / "run", quiet=True, **settings)
     assert run.checkpoint().env_steps == 16
 
 
