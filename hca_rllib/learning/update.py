@@ -33,6 +33,17 @@ class Updater(nn.Module):
         self.agent = agent
         self.settings = settings = settings.for_actions(agent.spec.action_kind == "box")
         self.seed = seed
+        self._build_credit()
+        self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
+        self.pace = None if settings.target_kl is None else Pace(settings.target_kl)
+        self.to(self.device)
+        self._is_paced = ~self.optimizer.mask_of(agent.critic.parameters())
+        self._entropy_coeff = torch.zeros((), device=self.device)
+        self._graphed_gradient = CudaGraphed(self._gradient, agent)
+        agent.mix_precision(settings.mixed_precision)
+
+    def _build_credit(self) -> None:
+        agent, settings = self.agent, self.settings
         self.updates = 0
         with self._seeded(0):
             self.estimator = build_estimator(
@@ -43,13 +54,6 @@ class Updater(nn.Module):
                 self.redistributor = make_redistributor(
                     agent, mode is True, settings.objective_discount
                 )
-        self.optimizer = FlatAdam(agent.parameters(), value_at(settings.lr, 0))
-        self.pace = None if settings.target_kl is None else Pace(settings.target_kl)
-        self.to(self.device)
-        self._is_paced = ~self.optimizer.mask_of(agent.critic.parameters())
-        self._entropy_coeff = torch.zeros((), device=self.device)
-        self._graphed_gradient = CudaGraphed(self._gradient, agent)
-        agent.mix_precision(settings.mixed_precision)
 
     @property
     def device(self) -> torch.device:
@@ -60,6 +64,9 @@ class Updater(nn.Module):
         return state | {"updates": torch.tensor(self.updates)}
 
     def set_state(self, state: dict[str, Tensor]) -> None:
+        # Replays are no part of the state, and must not bring along steps from after it.
+        self._build_credit()
+        self.to(self.device)
         self.load_state_dict({key: value for key, value in state.items() if key != "updates"})
         self.updates = int(state["updates"])
 

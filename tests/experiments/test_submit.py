@@ -170,7 +170,7 @@ def test_the_upload_is_the_code_this_package_and_the_very_same_trials(folder, tm
     )
     (folder / ".gitignore").write_text("*.yaml\n")
     (folder / ".env").write_text("PASSWORD=1\n")
-    create_run(folder / "experiments", {})
+    create_run(folder / "experiments", {"env": "CartPole-v1"})
     experiment, upload = load_experiment("e.yaml", steps="1e6"), tmp_path_factory.mktemp("upload")
     gather(experiment, folder, upload)
     assert set(os.listdir(upload)) == {"my_envs.py", "hca_envs", "hca_rllib", EXPERIMENT_FILE}

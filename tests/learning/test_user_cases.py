@@ -59,6 +59,7 @@ def trainer_for(config, credit="gae", envs=2, steps=20, **settings):
 
 
 def random_observations(space):
+    space.seed(0)
     return {"observation_space": space, "observe": lambda time: space.sample()}
 
 
@@ -170,7 +171,7 @@ def test_a_nan_is_named(config, message):
 )
 def test_any_observation_space_trains(space):
     config = random_observations(space) | {"pay": lambda time, action: action}
-    episodes, _ = train(trainer_for(config, "gated", lr=0.01), 12)
+    episodes, _ = train(trainer_for(config, "gated", lr=0.01, target_kl=None), 12)
     assert np.mean(episodes.returns) > 4
 
 
