@@ -144,4 +144,4 @@ def _step_variance(sums: Sums, weights: Tensor) -> Tensor:
 
 def _group_sums(values: Tensor, groups: Tensor) -> Tensor:
     """For each value, the sum over its group."""
-    return torch.zeros_like(values).index_add_(0, groups, values)[groups]
+    return groups.bincount(values)[groups]

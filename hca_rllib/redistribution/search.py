@@ -70,6 +70,10 @@ class ScheduleSearch:
 
     @cached_property
     def _on_time(self) -> Tensor:
+        rewards, ended = self._steps.rewards, self._steps.ended
+        if not rewards[~ended].any():
+            # A last observation often gives away the score, which was still earned before it.
+            return ended * rewards[ended].mean()
         weights = fit_on_time(self._post(Schedule())[1], self._group_sizes).weights.float()
         return predict_on_time(weights, self._features, self._steps.ended, self._steps)
 

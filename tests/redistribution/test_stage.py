@@ -13,7 +13,7 @@ from late_rewards import (
     trained_on,
 )
 
-from hca_rllib.redistribution import Schedule
+from hca_rllib.redistribution import Schedule, fit_log
 from hca_rllib.redistribution.schedule import Band
 
 
@@ -188,3 +188,21 @@ def test_two_learners_keep_one_model_and_get_their_own_rows(tmp_path, monkeypatc
     torch.testing.assert_close(
         *(torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)), rtol=0, atol=0
     )
+
+
+def test_a_score_that_the_last_observation_shows_is_still_moved():
+    stream, stage = Stream("end", length=20), new_stage()
+    for _ in range(7):
+        batch, earned = stream.draw()
+        shown = batch.next_features.clone()
+        shown[..., 2] = torch.where(batch.ended, batch.rewards / 5, shown[..., 2])
+        noisy = shown + 0.05 * torch.randn(shown.shape)
+        ends = {"terminated": batch.truncated, "truncated": batch.terminated}
+        rewards = stage(replace(batch, next_features=noisy, **ends)).rewards
+    assert relative_error(rewards, earned) < 0.1
+
+
+def test_a_log_without_observations_is_fitted():
+    actions = torch.randn(3000, 1, generator=torch.Generator().manual_seed(0))
+    rewards, ended = actions[:, 0].roll(7), torch.arange(3000) == 2999
+    assert fit_log(actions[:, :0], actions, rewards, ended).schedule.longest_lag == 7
