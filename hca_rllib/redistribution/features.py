@@ -55,6 +55,8 @@ class StepFeatures(nn.Module):
     def update_scale(self, steps: Steps) -> None:
         """Flags are left as they are, so that their products with the action stay sparse."""
         samples = steps.features.flatten(0, 1)
+        if not samples.numel():
+            return
         is_flag = ((samples == 0) | (samples == 1)).all(0)
         samples = samples[:: -(-len(samples) // _STEPS_MEASURED) | 1]
         samples = samples.clamp(*samples.quantile(samples.new_tensor([0.001, 0.999]), 0))

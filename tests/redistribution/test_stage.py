@@ -190,13 +190,13 @@ def test_two_learners_keep_one_model_and_get_their_own_rows(tmp_path, monkeypatc
     )
 
 
-def test_a_score_that_the_last_observation_shows_is_still_moved():
+def test_a_score_that_the_last_observation_hints_at_is_still_moved():
     stream, stage = Stream("end", length=20), new_stage()
     for _ in range(7):
         batch, earned = stream.draw()
         shown = batch.next_features.clone()
         shown[..., 2] = torch.where(batch.ended, batch.rewards / 5, shown[..., 2])
-        noisy = shown + 0.05 * torch.randn(shown.shape)
+        noisy = shown + 0.25 * torch.randn(shown.shape)
         ends = {"terminated": batch.truncated, "truncated": batch.terminated}
         rewards = stage(replace(batch, next_features=noisy, **ends)).rewards
     assert relative_error(rewards, earned) < 0.1
