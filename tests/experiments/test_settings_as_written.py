@@ -200,8 +200,10 @@ def test_python_values_pass_the_same_validator():
 
 
 def test_python_keywords_act_as_flags_do():
-    typed = load_experiment("demo", ["env_config.length=3", "credit=gae"], steps="5")
-    passed = experiment_for("demo", {"env_config": {"length": 3}, "credit": "gae", "steps": 5})
+    typed = load_experiment("key-to-door", ["env_config.length=3", "credit=gae"], steps="5")
+    passed = experiment_for(
+        "key-to-door", {"env_config": {"length": 3}, "credit": "gae", "steps": 5}
+    )
     assert (passed.name, passed.trials) == (typed.name, typed.trials)
     assert passed.stated == typed.stated == {"env", "env_config", "credit", "steps"}
     assert experiment_for(CartPoleEnv(), {"lr": 0.5}).name == "CartPoleEnv,lr=0.5"
