@@ -49,7 +49,7 @@ class Estimator(nn.Module, ABC):
     Whatever `state_dict` holds is checkpointed.
     """
 
-    handles_unset_gamma = False
+    handles_unset = False  # takes None for `gamma` and `lambda_`
     reads_observations = False  # in place of `features`, where a batch has them
     ignores: frozenset[str] = frozenset()  # fields of `CreditSettings` that it never reads
 

@@ -8,6 +8,10 @@ from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.moments import batch_moments, usable_scale
 
 
+def td_errors(batch: Trajectories, gamma: float) -> Tensor:
+    return batch.rewards + gamma * batch.bootstraps - batch.values
+
+
 def generalized_advantage(
     batch: Trajectories, gamma: float, lambda_: float, n_step: int | None = None
 ) -> Tensor:
@@ -15,13 +19,18 @@ def generalized_advantage(
 
     With λ = 1 this is the n-step advantage, and without `n_step` the Monte Carlo one.
     """
-    errors = batch.rewards + gamma * batch.bootstraps - batch.values
-    advantage = batch.sum_ahead(errors, gamma * lambda_)
+    advantage = batch.sum_ahead(td_errors(batch, gamma), gamma * lambda_)
     if n_step is None:
         return advantage
     goes_on = batch.times + n_step <= batch.last_times
     beyond = torch.where(goes_on, advantage.roll(-n_step, 1), 0.0)
     return advantage - (gamma * lambda_) ** n_step * beyond
+
+
+def standardized(advantage: Tensor, value_targets: Tensor) -> Credit:
+    _, mean, variance = batch_moments(advantage.flatten())
+    weight = 1 / usable_scale(variance, mean)
+    return Credit(advantage=advantage - mean, weight=weight, value_targets=value_targets)
 
 
 class GAECredit(Estimator):
@@ -36,19 +45,18 @@ class GAECredit(Estimator):
         }
     )
 
+    @property
+    def trace_decay(self) -> float:
+        return self.settings.trace_decay
+
     def credit(self, batch: Trajectories) -> Credit:
         settings = self.settings
         advantage = generalized_advantage(
-            batch, settings.discount, settings.lambda_, settings.n_step
+            batch, settings.discount, self.trace_decay, settings.n_step
         )
-        _, mean, variance = batch_moments(advantage.flatten())
-        return Credit(
-            advantage=advantage - mean,
-            weight=1 / usable_scale(variance, mean),
-            value_targets=advantage + batch.values,
-        )
+        return standardized(advantage, advantage + batch.values)
 
     def explain(self, batch: Trajectories) -> Tensor:
         settings = self.settings
-        weights = batch.pair_weights(settings.discount * settings.lambda_, settings.n_step)
+        weights = batch.pair_weights(settings.discount * self.trace_decay, settings.n_step)
         return weights * batch.rewards[:, None]

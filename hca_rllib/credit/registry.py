@@ -42,10 +42,10 @@ def build_estimator(
     settings: CreditSettings,
     observation_size: int | None = None,
 ) -> Estimator:
-    """An estimator gets a number for `settings.gamma`, unless it handles an unset one."""
+    """An estimator gets numbers for `gamma` and `lambda_`, unless it handles unset ones."""
     kind = estimator_class(name)
-    if not kind.handles_unset_gamma:
-        settings = replace(settings, gamma=settings.discount)
+    if not kind.handles_unset:
+        settings = replace(settings, gamma=settings.discount, lambda_=settings.trace_decay)
     if kind.reads_observations and observation_size:
         feature_size = observation_size
     return kind(actions, feature_size, settings)

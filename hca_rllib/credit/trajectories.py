@@ -71,10 +71,10 @@ class Trajectories:
         """[N, T], the value still to come after each step."""
         return torch.where(self.terminated, 0.0, self.next_values)
 
-    def sum_ahead(self, terms: Tensor, discount: float) -> Tensor:
+    def sum_ahead(self, terms: Tensor, discount: float | Tensor) -> Tensor:
         """Σ discount^(t-s) terms[t] over t ≥ s in the episode of s, for [N, T] or [N, T, K]."""
-        carry = (~self.ended).to(terms.dtype) * discount
-        return sum_backward(terms, carry if terms.ndim == 2 else carry[..., None])
+        goes_on = (~self.ended).to(terms.dtype)
+        return sum_backward(terms, (goes_on if terms.ndim == 2 else goes_on[..., None]) * discount)
 
     def pair_weights(self, discount: float, n_step: int | None = None) -> Tensor:
         """[N, T, T], discount^(t-s) where t is one of the `n_step` steps from s in its episode."""

@@ -13,26 +13,28 @@ Columns = dict[str, Tensor]
 
 
 def minibatches(columns: Columns, settings: Settings, mean_rows: float) -> Iterator[Columns]:
-    """Equal in size, and equal in number on all learners, which otherwise would hang."""
+    """Equal in number on all learners, which otherwise would hang. All are drawn at the call."""
     rows, length = columns["actions"].shape[:2]
-    count = math.ceil(mean_rows * length / settings.minibatch_size)
-    epochs = int(settings.num_epochs)
-    device = columns["actions"].device
+    epochs, device = int(settings.num_epochs), columns["actions"].device
+    each_epoch = max(mean_rows * length / settings.minibatch_size, 1)
     if settings.recurrent:
         # Memory is trained through time, so a minibatch holds whole rows.
+        count = math.ceil(min(each_epoch, mean_rows))
         whole = {key: part if key == "state" else part[:, :length] for key, part in columns.items()}
-        for pick in _draw(rows, min(count, math.ceil(mean_rows)), epochs).to(device):
-            yield {key: part[pick] for key, part in whole.items()}
-        return
-    picks = _draw(rows * length, count, epochs).to(device)
+        picks = _draw(rows, epochs * count, math.ceil(rows / count)).to(device)
+        return ({key: part[pick] for key, part in whole.items()} for pick in picks)
+    # One size for batches of any length, because each new size has to be traced.
+    size = min(settings.minibatch_size, rows * length)
+    picks = _draw(rows * length, math.ceil(epochs * each_epoch), size).to(device)
     by_length = {length: picks.unbind(), length + 1: (picks + picks // length).unbind()}
     flat = {key: (part.flatten(0, 1), by_length[part.shape[1]]) for key, part in columns.items()}
-    for index in range(len(picks)):
-        yield {key: part.index_select(0, steps[index]) for key, (part, steps) in flat.items()}
+    return (
+        {key: part.index_select(0, steps[index]) for key, (part, steps) in flat.items()}
+        for index in range(len(picks))
+    )
 
 
-def _draw(units: int, count: int, epochs: int) -> Tensor:
-    """[epochs * count, size]. Each epoch's last minibatch is filled from its first."""
-    size = math.ceil(units / count)
-    orders = torch.stack([torch.randperm(units) for _ in range(epochs)])
-    return orders[:, torch.arange(count * size) % units].view(-1, size)
+def _draw(units: int, count: int, size: int) -> Tensor:
+    """[count, size], cut from one shuffle of the units after another."""
+    orders = torch.cat([torch.randperm(units) for _ in range(math.ceil(count * size / units))])
+    return orders[: count * size].view(count, size)

@@ -16,10 +16,11 @@ from hca_rllib.learning.pace import Pace
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
 from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.networks.agent import Agent
-from hca_rllib.networks.observations import fixed_size
+from hca_rllib.networks.observations import fixed_size, has_learned_features
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
 from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
 from hca_rllib.optimization.flat_adam import FlatAdam
+from hca_rllib.optimization.tracing import Traced
 from hca_rllib.settings import Schedule, Settings, value_at
 
 _LOSSES = "policy_loss", "entropy", "value_loss"
@@ -39,7 +40,10 @@ class Updater(nn.Module):
         self.to(self.device)
         self._is_paced = ~self.optimizer.mask_of(agent.critic.parameters())
         self._entropy_coeff = torch.zeros((), device=self.device)
-        self._graphed_gradient = CudaGraphed(self._gradient, agent)
+        is_small = self.device.type == "cpu" and not has_learned_features(agent)
+        self._graphed_gradient = (
+            Traced(self._gradient) if is_small else CudaGraphed(self._gradient, agent)
+        )
         agent.mix_precision(settings.mixed_precision)
 
     def _build_credit(self) -> None:

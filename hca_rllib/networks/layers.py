@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -33,3 +34,20 @@ class MLP(nn.Module):
         for layer in hidden:
             inputs = functional.linear(inputs, layer.weight, layer.bias).tanh()
         return functional.linear(inputs, output.weight, output.bias)
+
+
+class Projection(nn.Module):
+    """Adds inputs beyond `width` into the first `width`, with random signs."""
+
+    signs: Tensor
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.size = min(size, width)
+        self.register_buffer("signs", torch.randn(size).sign())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[-1] == self.size:
+            return inputs
+        padded = functional.pad(inputs * self.signs, (0, -inputs.shape[-1] % self.size))
+        return padded.unflatten(-1, (-1, self.size)).sum(-2)

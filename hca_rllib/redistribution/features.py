@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from hca_rllib.networks.layers import Projection
 from hca_rllib.redistribution.steps import Steps
 
 # The regression costs the square of its width, so wide inputs get fewer terms, then a projection.
@@ -12,23 +13,6 @@ _MOST_ACTIONS = 64
 _MOST_PRODUCTS = 96
 _CLIP = 30.0  # standard deviations; a better policy goes far from where the scale was measured
 _STEPS_MEASURED = 4096
-
-
-class Projection(nn.Module):
-    """Adds inputs beyond `width` into the first `width`, with random signs."""
-
-    signs: Tensor
-
-    def __init__(self, size: int, width: int) -> None:
-        super().__init__()
-        self.size = min(size, width)
-        self.register_buffer("signs", torch.randn(size).sign())
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.shape[-1] == self.size:
-            return inputs
-        padded = nn.functional.pad(inputs * self.signs, (0, -inputs.shape[-1] % self.size))
-        return padded.unflatten(-1, (-1, self.size)).sum(-2)
 
 
 class StepFeatures(nn.Module):

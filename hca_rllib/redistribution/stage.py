@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.networks.actions import ActionFamily
+from hca_rllib.networks.layers import Projection
 from hca_rllib.optimization.all_reduce import gather_from_learners, learner_rank, sum_over_learners
 from hca_rllib.redistribution.describe import describe_steps
 from hca_rllib.redistribution.discounts import DelayDiscounts
 from hca_rllib.redistribution.evidence import LOG_ODDS, ResidualTest, ReturnTest
-from hca_rllib.redistribution.features import Projection
 from hca_rllib.redistribution.model import Prediction, Reading, RewardModel
 from hca_rllib.redistribution.pictures import PictureReader
 from hca_rllib.redistribution.replay import Replay

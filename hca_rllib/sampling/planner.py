@@ -34,7 +34,7 @@ class FragmentPlanner:
             self._shortest = length
         self.length = self._shortest
         is_gae = issubclass(estimator_class(settings.credit), GAECredit)
-        self._bootstraps = is_gae and settings.lambda_ < 1
+        self._bootstraps = is_gae and settings.trace_decay < 1
 
     def observe(self, results: Sequence[Episodes]) -> None:
         """Sets `length` from what every sampler saw in the last fragment."""

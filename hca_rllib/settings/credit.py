@@ -6,6 +6,7 @@ from typing import Any, Literal
 from hca_rllib.settings.checks import COUNT, is_count, is_number, require
 
 DEFAULT_DISCOUNT = 0.995
+DEFAULT_LAMBDA = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +14,7 @@ class CreditSettings:
     """What the estimators read."""
 
     gamma: float | None = None
-    lambda_: float = 0.95
+    lambda_: float | None = None
     n_step: int | None = None
     hindsight_lr: float = 3e-3
     hindsight_steps: int = 8
@@ -23,8 +24,7 @@ class CreditSettings:
     credit_config: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require(self, "gamma", lambda x: x is None or _is_fraction(x), "from 0 to 1")
-        require(self, "lambda_", _is_fraction, "from 0 to 1")
+        require(self, "gamma lambda_", lambda x: x is None or _is_fraction(x), "from 0 to 1")
         require(self, "n_step", lambda x: x is None or is_count(x), COUNT)
         require(self, "hindsight_steps", is_count, COUNT)
         require(self, "hindsight_lr", lambda x: is_number(x) and x > 0, "above 0")
@@ -36,6 +36,11 @@ class CreditSettings:
     def discount(self) -> float:
         """The discount of the critic and of GAE."""
         return DEFAULT_DISCOUNT if self.gamma is None else self.gamma
+
+    @property
+    def trace_decay(self) -> float:
+        """GAE's λ, where nothing chooses another."""
+        return DEFAULT_LAMBDA if self.lambda_ is None else self.lambda_
 
     @property
     def objective_discount(self) -> float:

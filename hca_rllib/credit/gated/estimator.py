@@ -7,15 +7,17 @@ from torch import Tensor
 
 from hca_rllib.credit.estimator import Credit, Metrics
 from hca_rllib.credit.fitted import in_bits
-from hca_rllib.credit.gae import GAECredit
+from hca_rllib.credit.gae import GAECredit, standardized, td_errors
 from hca_rllib.credit.gated import outcomes, rules
 from hca_rllib.credit.gated.bet import Bet, Prediction
 from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
+from hca_rllib.credit.gated.horizon import LAMBDAS, Horizon
 from hca_rllib.credit.gated.inputs import Inputs, Steps
 from hca_rllib.credit.gated.outcomes import GAE, WHOLE, LabelledRewards
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.gated.thresholds import Thresholds
+from hca_rllib.credit.gated.time_limit import TimeLimit
 from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.networks.actions import ActionFamily
@@ -34,11 +36,12 @@ class GatedBatch(Credit):
     """Credit, with its parts."""
 
     plain: Credit  # GAE's
+    by_lambda: Tensor | None  # [N, T, J], GAE's advantages, if λ is ours to choose
     openness: Tensor | None = None  # [N, T], from 0 for GAE's credit to 1 for hindsight's
 
 
 class GatedCredit(GAECredit):
-    handles_unset_gamma = reads_observations = True
+    handles_unset = reads_observations = True
     ignores = GAECredit.ignores - {"credit_config"}
 
     reward_unit: Tensor  # the mean size of the first rewards seen; 0 until there are some
@@ -54,6 +57,9 @@ class GatedCredit(GAECredit):
         self.inputs = Inputs(
             feature_size, self.thresholds.unusual, getattr(settings, "recurrent", False)
         )
+        self.time_limit = TimeLimit(settings.discount)
+        self.horizon = Horizon(actions.size, self.thresholds.lambda_significance)
+        self._chooses_lambda = settings.lambda_ is None and settings.n_step is None
         self.advantages = Moments(memory=0.98)
         self.waiting = Waiting()
         self.replay = Replay(self.inputs.size, actions.size)
@@ -68,11 +74,15 @@ class GatedCredit(GAECredit):
         for name in ("batches", "fitted_at"):
             self.register_buffer(name, torch.tensor(0))
 
+    @property
+    def trace_decay(self) -> float:
+        return LAMBDAS[self.horizon.choice] if self._chooses_lambda else super().trace_decay
+
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
-        plain = super().credit(batch)
+        plain, by_lambda = self._plain_credit(batch)
         if not (self.has_evidence or self.has_long_episodes):
-            return GatedBatch(**vars(plain), plain=plain)
+            return GatedBatch(**vars(plain), plain=plain, by_lambda=by_lambda)
         assert plain.advantage is not None
         steps = self.inputs(batch)
         states = self.basis(steps.inputs)
@@ -107,6 +117,7 @@ class GatedCredit(GAECredit):
             weight=weight,
             value_targets=plain.value_targets,
             plain=plain,
+            by_lambda=by_lambda,
             openness=openness,
             step_share=step_share,
         )
@@ -115,6 +126,7 @@ class GatedCredit(GAECredit):
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
         assert isinstance(credit, GatedBatch)
         self.inputs.update(batch)
+        self.time_limit.update(batch)
         self.has_long_episodes |= max_over_learners(batch.episode_steps.max()) >= _LONG_EPISODE
         if self.has_long_episodes and credit.plain.advantage is not None:
             self.advantages.update(credit.plain.advantage)
@@ -123,7 +135,11 @@ class GatedCredit(GAECredit):
             total, count = sum_over_learners(torch.stack([sizes.sum(), sizes.sign().sum()]))
             self.reward_unit.copy_(total / count.clamp_min(1))
         steps = self.inputs(batch)
-        drawn = self._draw(batch, steps, credit.plain)
+        scores = Scores(self.actions, batch.policy)
+        score = scores.of(batch.actions)
+        if credit.by_lambda is not None:
+            self.horizon.update(steps.inputs, score, credit.by_lambda)
+        drawn = self._draw(batch, steps, credit.plain, score, scores.variance)
         self.replay.add(self.waiting.settle(*drawn, self._labelled(batch, steps)))
         news = self.replay.added - self.fitted_at
         if self.replay.size >= _FEWEST_DECISIONS and news >= _REFIT_AFTER * self.replay.size:
@@ -144,8 +160,20 @@ class GatedCredit(GAECredit):
         mixed = by_gae[at].lerp(shares * self.reward_unit, credit.openness[at][:, None])
         return by_gae.index_put_(at, mixed * (credit.weight / credit.plain.weight)[at][:, None])
 
+    def _plain_credit(self, batch: Trajectories) -> tuple[Credit, Tensor | None]:
+        if self.settings.gamma is None:
+            batch = self.time_limit(batch)
+        if not self._chooses_lambda:
+            return super().credit(batch), None
+        gamma, values = self.settings.discount, batch.values
+        errors = td_errors(batch, gamma)[..., None].expand(-1, -1, len(LAMBDAS))
+        by_lambda = batch.sum_ahead(errors, gamma * values.new_tensor(LAMBDAS))
+        # The critic keeps the usual λ: with a low one it would learn from its own errors.
+        credit = standardized(by_lambda[..., self.horizon.choice], by_lambda[..., 0] + values)
+        return credit, by_lambda
+
     def _draw(
-        self, batch: Trajectories, steps: Steps, plain: Credit
+        self, batch: Trajectories, steps: Steps, plain: Credit, score: Tensor, variance: Tensor
     ) -> tuple[Decisions, Tensor, Tensor]:
         """The steps to replay, with their rows and times."""
         assert plain.advantage is not None
@@ -153,8 +181,6 @@ class GatedCredit(GAECredit):
         seed = hash((int(self.batches.add_(1)), learner_rank())) % 2**63
         draws = torch.rand(2, *batch.rewards.shape, generator=torch.Generator().manual_seed(seed))
         draws = draws.to(batch.rewards).clamp_min(TINY)
-        scores = Scores(self.actions, batch.policy)
-        score = scores.of(batch.actions)
         # An action that was all but certain tells little, so a few stand for many.
         kept_share = (3 * score.abs().sum(-1)).clamp(0.05, 1)
         odds = replay_odds(steps.deviation, self.thresholds.unusual)
@@ -167,7 +193,7 @@ class GatedCredit(GAECredit):
         decisions = Decisions(
             priority=priority[picks],
             weight=1 / kept_share[at],
-            variance=scores.variance[at].mean(-1),
+            variance=variance[at].mean(-1),
             inputs=steps.inputs[at],
             score=score[at],
             outcomes=known,
@@ -233,7 +259,11 @@ class GatedCredit(GAECredit):
             share = (sizes * credit.openness).sum() / sizes.sum().clamp_min(TINY)
         chosen = self.on_outcomes.chosen
         gates = {f"gate_{name}": opened * chosen[at].max() for name, at in outcomes.KINDS.items()}
-        return {"hindsight_bits": in_bits(self.information), "hindsight_share": share} | gates
+        return gates | {
+            "hindsight_bits": in_bits(self.information),
+            "hindsight_share": share,
+            "gae_lambda": share.new_tensor(self.trace_decay),
+        }
 
 
 def _paid(batch: Trajectories) -> Tensor:
