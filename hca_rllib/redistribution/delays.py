@@ -13,6 +13,7 @@ from hca_rllib.redistribution.steps import Steps
 
 LONGEST_LAG = 1024
 _LONGEST_PERIOD = 256
+_BROAD_BANDS = 2, 8, 32  # their first lags
 _ERA_STEPS = 4096
 _WIDTHS = sorted({round(1.2**power) for power in range(36)})
 # Squared z scores. Narrow bands are many, so each pays for what the best of them gets by luck.
@@ -29,6 +30,12 @@ def propose_band(features: Tensor, residuals: Tensor, steps: Steps) -> Band | No
     products, variances = _lagged_correlations(features, residuals, steps)
     band, score = _best_band(products, variances, lambda z: (z.square_() - 4).relu_().sum(-1))
     return band if score > _TO_PROPOSE else None
+
+
+def broad_bands(steps: Steps) -> list[Band]:
+    """In much noise the regression confirms a rough delay long before the lags stand out."""
+    longest = int(steps.ages.max())
+    return [Band(first, 8 * first, 1.0) for first in _BROAD_BANDS if 4 * first <= longest]
 
 
 def fit_bands(earned: Tensor, residuals: Tensor, steps: Steps) -> Schedule:
@@ -111,8 +118,8 @@ def _lagged_correlations(features: Tensor, rewards: Tensor, steps: Steps) -> tup
     Only what is new in each feature is used. A slow feature would follow the reward at every lag.
     """
     follows = pad(steps.ages[:, 1:] == steps.ages[:, :-1] + 1, (1, 0)).flatten()
-    counted = ~steps.ended.flatten()
-    features = _detrended(features.flatten(0, 1), steps, torch.ones_like(counted))
+    counted = ~steps.ended.flatten()  # a last step's pay is special, and nothing follows it
+    features = _detrended(features.flatten(0, 1), steps, counted)
     earlier = features.roll(1, 0).mul_(follows[:, None])
     inertia = (features * earlier).sum(0) / features.square().sum(0).clamp_min(1e-30)
     inertia = inertia.clamp(0, 0.9)

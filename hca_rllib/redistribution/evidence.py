@@ -10,6 +10,8 @@ from hca_rllib.redistribution.steps import Steps, closes_stretch
 
 LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _LEAST_EPISODES = 8
+_EPISODES_TO_TRUST = 32  # fewer returns often mislead, because their errors have long tails
+_CLEAR_Z = 2.5
 _EPISODE_MEMORY = 0.998
 _EFFECT_MEMORY_STEPS = 200_000
 _EFFECT_HORIZONS = (0.0, 0.9, 0.99)
@@ -25,12 +27,13 @@ class ReturnTest(nn.Module):
 
     squared_errors: Tensor  # [2], in returns, of the on-time model and of the late one
     step_errors: Tensor  # [2], the same in single rewards
+    step_gains: Tensor  # [2], Σ d and Σ d² for the gain d in each reward's squared error
     episodes: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("squared_errors", torch.zeros(2, dtype=torch.float64))
-        self.register_buffer("step_errors", torch.zeros(2, dtype=torch.float64))
+        for name in ("squared_errors", "step_errors", "step_gains"):
+            self.register_buffer(name, torch.zeros(2, dtype=torch.float64))
         self.register_buffer("episodes", torch.zeros((), dtype=torch.float64))
         self._open: Tensor | None = None
 
@@ -46,12 +49,16 @@ class ReturnTest(nn.Module):
         judged = totals[(steps.ended | (closes & (totals[..., 2] > 0))) & is_known][:, :2].double()
         self.forget(_EPISODE_MEMORY ** len(judged))
         self.squared_errors += judged.square().sum(0)
-        self.step_errors += (errors * is_known[..., None]).double().square().sum((0, 1))
+        squares = errors[is_known].double().square()
+        gains = squares[:, 0] - squares[:, 1]
+        self.step_errors += squares.sum(0)
+        self.step_gains += torch.stack([gains.sum(), gains @ gains])
         self.episodes += len(judged)
 
     def forget(self, kept: float) -> None:
         self.squared_errors *= kept
         self.step_errors *= kept
+        self.step_gains *= self.step_gains.new_tensor([kept, kept**2])
         self.episodes *= kept
 
     @property
@@ -61,22 +68,29 @@ class ReturnTest(nn.Module):
         return float(self.episodes) / 2 * math.log(on_time / late) if on_time and late else 0.0
 
     @property
-    def explains_much(self) -> bool:
-        """Clearly better on single rewards, and not clearly worse on returns.
+    def is_proven(self) -> bool:
+        return self.log_odds > LOG_ODDS and bool(self.episodes >= _EPISODES_TO_TRUST)
 
-        Where little is noise, this shows long before there are enough returns to compare.
+    @property
+    def explains_rewards(self) -> bool:
+        """Clearly better on single rewards, which shows long before it does on returns.
+
+        Returns must be no worse, or not much worse where a fifth of the error in rewards is gone.
         """
         on_steps, on_returns = (e[1] / e[0] for e in (self.step_errors, self.squared_errors))
-        return bool(self.episodes >= _LEAST_EPISODES and on_steps < 0.8 and on_returns < 1.5)
+        gain, variance = self.step_gains
+        is_clear = self.episodes >= _LEAST_EPISODES and gain > _CLEAR_Z * variance.sqrt()
+        return bool(is_clear and on_returns < (1.5 if on_steps < 0.8 else 1))
 
     @property
     def supports_acting(self) -> bool:
-        return self.explains_much or self.log_odds > LOG_ODDS
+        return self.explains_rewards or self.log_odds > LOG_ODDS
 
     @property
     def is_misleading(self) -> bool:
         """Better on single rewards and worse on returns. Worse on both only means out of date."""
-        return self.log_odds < 0 and bool(self.step_errors[1] < self.step_errors[0])
+        is_worse = self.log_odds < -LOG_ODDS / 2
+        return is_worse and bool(self.step_errors[1] < self.step_errors[0])
 
 
 class ResidualTest(nn.Module):

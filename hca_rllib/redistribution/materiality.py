@@ -68,7 +68,11 @@ def is_material(
     errors = steps.rewards[..., None] - torch.stack(predictions, -1)
     for kind in (steps.ended, paydays & ~steps.ended, ~paydays):  # knowing the paydays is no merit
         errors[kind] -= errors[kind & payments.is_known].mean(0).nan_to_num()
-    errors = (errors * payments.is_known[..., None]).flatten(0, 1)
+    errors *= payments.is_known[..., None]
+    # A last reward often follows a rule of its own, which a model of all steps only blurs.
+    last = errors[steps.ended]
+    errors[steps.ended, 1] = last[:, int(last[:, :2].square().sum(0).argmin())]
+    errors = errors.flatten(0, 1)
     stretches = closes_stretch(steps).flatten().roll(1).cumsum(0)
     summed = errors.new_zeros(int(stretches[-1]) + 1, len(predictions)).index_add_(
         0, stretches, errors

@@ -19,6 +19,7 @@ from hca_rllib.redistribution.steps import Steps
 
 _MEMORY_STEPS = 500_000
 _REFIT_GROWTH = 0.08  # the weights are solved for again when the data have grown by this share
+_REFIT_WORK = 4000  # a fit costs the cube of the features; each new step pays for this much of it
 _MINIBATCH_STEPS = 1024
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.03
@@ -80,6 +81,11 @@ class RewardModel(nn.Module):
     @property
     def schedule(self) -> Schedule:
         return Schedule.from_tensor(self.schedule_table)
+
+    @property
+    def moves_only_a_bonus(self) -> bool:
+        """Whether ordinary steps pay on time, and only an episode's last reward is taken as late."""
+        return self.schedule == Schedule() and bool(self.products[0, REWARD, REWARD] > 0)
 
     @property
     def network_share(self) -> Tensor:
@@ -153,7 +159,8 @@ class RewardModel(nn.Module):
         self.counts.mul_(kept).add_(new.counts)
         self.new_counts += new.counts
         is_paid = self.products[:, REWARD, REWARD] > 0
-        if refits and ((self.new_counts > _REFIT_GROWTH * self.counts) & is_paid).any():
+        has_grown = ((self.new_counts > _REFIT_GROWTH * self.counts) & is_paid).any()
+        if refits and has_grown and self.new_counts.sum() > self.features.size**3 / _REFIT_WORK:
             self.refit()
 
     def refit(self) -> None:

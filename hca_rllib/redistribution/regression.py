@@ -82,10 +82,13 @@ def predict_on_time(weights: Tensor, features: Tensor, paydays: Tensor, steps: S
 
 def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int) -> Fit:
     counts, device = sums.counts, sums.counts.device
-    used = slice(first, first + sum(group_sizes))
-    gram, cross = sums.products[:, used, used], sums.products[:, used, REWARD]
     squares = sums.products[:, REWARD, REWARD]
     groups = torch.arange(len(group_sizes)).repeat_interleave(torch.tensor(group_sizes)).to(device)
+    used = torch.arange(first, first + len(groups), device=device)
+    is_possible = _may_have_weight(sums)[used]
+    used, groups = used[is_possible], groups[is_possible]
+    gram, cross = sums.products[:, used[:, None], used], sums.products[:, used, REWARD]
+    is_earned = used >= FIRST_FEATURE + feature_count
 
     # A prior is the variance that a feature adds to one step's reward, so units never matter.
     sizes = sums.products.diagonal(dim1=1, dim2=2).sum(0)
@@ -94,10 +97,8 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     units = torch.where(per_step > 0, 1 / per_step, 0)
     reach = sizes[used] * units
     priors = squares.sum() / _group_sums(reach, groups).clamp_min(1e-12)
-    if (
-        first == FIRST_FEATURE
-    ):  # terms that cancel over an episode start no larger than the constant
-        priors[feature_count:].clamp_(max=priors[feature_count].item())
+    if is_earned.any():  # terms that cancel over an episode start no larger than the constant
+        priors[is_earned] = priors[is_earned].clamp(max=priors[is_earned][0])
     least = _LEAST_NOISE * squares.sum() / counts.sum().clamp_min(1) + 1e-200
     least = least + _LEAST_ORDINARY_NOISE * squares / counts.clamp_min(1) * counts.new_tensor(
         [1, 0]
@@ -105,6 +106,7 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     noise = 0.3 * squares / counts.clamp_min(1) + least
     identity = torch.eye(len(groups), dtype=gram.dtype, device=device)
 
+    padded = gram.new_zeros(len(sizes))
     for iteration in range(_ITERATIONS):
         deviations = (priors * units).sqrt()
         scales = deviations[:, None] * deviations
@@ -114,15 +116,14 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
         inverse = torch.cholesky_inverse(factor)
         covariance = inverse * scales
         pull = (cross / noise[:, None]).sum(0)
-        weights = covariance @ pull
+        padded[used] = weights = covariance @ pull
         determined = (1 - inverse.diagonal()).clamp_min(1e-12)
         if iteration == _ITERATIONS - 1:
             break
         errors = (squares - 2 * cross @ weights + gram @ weights @ weights).clamp_min(0)
         spent = (gram * covariance).sum((1, 2)) / noise
         noise = (errors + 0.1 * noise) / ((counts - spent).clamp_min(0) + 0.1) + least
-        if first == FIRST_FEATURE:
-            noise[1] += _STEP_ERROR**2 * _step_variance(sums, weights[feature_count:])
+        noise[1] += _STEP_ERROR**2 * _step_variance(sums, padded[-feature_count:])
         shown = weights.square() * per_step
         pooled = _group_sums(shown, groups) / _group_sums(determined, groups)
         priors = (shown + _POOLING * pooled) / (determined + _POOLING)
@@ -130,9 +131,13 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
     misfit = (squares / noise).sum() - pull @ weights + (counts * noise.log()).sum()
     # The priors were chosen on the same data, so each determined weight pays once more.
     log_evidence = -(misfit + determined.sum()) / 2 - factor.diagonal().log().sum()
-    padded = weights.new_zeros(len(sizes))
-    padded[used] = weights
     return Fit(padded, noise, float(log_evidence))
+
+
+def _may_have_weight(sums: Sums) -> Tensor:
+    """[K]. A fit costs the cube of its columns, and often half of them can only get weight 0."""
+    ordinary, on_paydays = sums.products.diagonal(dim1=1, dim2=2) > 0
+    return ordinary | on_paydays if ordinary[REWARD] else on_paydays & ~ordinary
 
 
 def _step_variance(sums: Sums, weights: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ from hca_rllib.redistribution.schedule import ANY_PAYMENT, Schedule
 from hca_rllib.redistribution.steps import Steps
 
 LEAST_UNEXPLAINED = 0.05
+_MOSTLY_NOISE = 0.9  # unexplained
+_CLEAR_GAIN = 50.0
 _STEPS_AT_ONCE = 8192
 _NUMBERS_SEARCHED = 2**24
 _REFINEMENTS = 3
@@ -56,8 +58,12 @@ class ScheduleSearch:
 
     def __init__(self, steps: Steps, features: Tensor, group_sizes: Sequence[int]) -> None:
         self._steps, self._features, self._group_sizes = steps, features, group_sizes
-        self._posted: dict[Schedule, tuple[Ledger, Sums]] = {}
+        self._posted: dict[Schedule, tuple[Ledger, Sums, Fit]] = {}
         self._tried: dict[Schedule, Candidate] = {}
+
+    @cached_property
+    def pays_only_at_ends(self) -> bool:
+        return not self._steps.rewards[~self._steps.ended].any()
 
     @cached_property
     def unexplained(self) -> float:
@@ -71,11 +77,11 @@ class ScheduleSearch:
     @cached_property
     def _on_time(self) -> Tensor:
         rewards, ended = self._steps.rewards, self._steps.ended
-        if not rewards[~ended].any():
+        if self.pays_only_at_ends:
             # A last observation often gives away the score, which was still earned before it.
             return ended * rewards[ended].mean()
-        weights = fit_on_time(self._post(Schedule())[1], self._group_sizes).weights.float()
-        return predict_on_time(weights, self._features, self._steps.ended, self._steps)
+        *_, fit = self._post(Schedule())
+        return predict_on_time(fit.weights.float(), self._features, ended, self._steps)
 
     @cached_property
     def _residuals(self) -> Tensor:
@@ -83,7 +89,7 @@ class ScheduleSearch:
 
     @cached_property
     def _nonlinear(self) -> Tensor:
-        if not self._steps.rewards[~self._steps.ended].any():
+        if self.pays_only_at_ends:
             return torch.zeros_like(self._residuals)
         return materiality.nonlinear_part(self._features, self._residuals, ~self._steps.ended)
 
@@ -95,13 +101,18 @@ class ScheduleSearch:
             self._try(current)
         ordinary = ~steps.ended
         columns = steps.rewards[ordinary], self._residuals[ordinary], steps.ended[ordinary]
-        if columns[0].any() and materiality.unexplained_share(*columns) > LEAST_UNEXPLAINED:
+        if not self.pays_only_at_ends and (
+            materiality.unexplained_share(*columns) > LEAST_UNEXPLAINED
+        ):
             if period := delays.propose_period(self._residuals, steps):
                 self._try(Schedule(period=period))
             if (steps.rewards == 0).float().mean() > 0.5:
                 self._try(Schedule(period=ANY_PAYMENT))
             if band := delays.propose_band(self._features, self._residuals, steps):
                 self._try(Schedule((band,)))
+            if self.unexplained > _MOSTLY_NOISE and self.best().gain < _CLEAR_GAIN:
+                for band in delays.broad_bands(steps):
+                    self._try(Schedule((band,)))
             best = self.best()
             self._refine(best, earned if best.ledger.schedule == current else None)
         return self.best()
@@ -143,12 +154,13 @@ class ScheduleSearch:
 
     def _try(self, schedule: Schedule) -> Candidate:
         if schedule not in self._tried:
-            ledger, sums = self._post(schedule)
-            fits = fit_late(sums, self._group_sizes), fit_on_time(sums, self._group_sizes)
-            self._tried[schedule] = Candidate(ledger, sums, *fits)
+            ledger, sums, on_time = self._post(schedule)
+            late = fit_late(sums, self._group_sizes)
+            self._tried[schedule] = Candidate(ledger, sums, late, on_time)
         return self._tried[schedule]
 
-    def _post(self, schedule: Schedule) -> tuple[Ledger, Sums]:
+    def _post(self, schedule: Schedule) -> tuple[Ledger, Sums, Fit]:
+        """The ledger and the sums after all steps, and the on-time model's fit to them."""
         if schedule in self._posted:
             return self._posted[schedule]
         ledger, (rows, length) = Ledger(schedule), self._steps.rewards.shape
@@ -160,5 +172,5 @@ class ScheduleSearch:
             sums = sum_products(features, ledger.post(earned, steps), steps, schedule)
             total = sums if total is None else Sums(*map(torch.add, total, sums))
         assert total is not None
-        self._posted[schedule] = ledger, total
-        return ledger, total
+        self._posted[schedule] = ledger, total, fit_on_time(total, self._group_sizes)
+        return self._posted[schedule]

@@ -26,7 +26,6 @@ _FIRST_SEARCH = 2000  # steps. Later searches come each time the experience has 
 _LONGEST_SLEEP = 2**20
 _NUMBERS_KEPT_ASLEEP = 2**21
 _MOSTLY_ON_TIME = 0.5  # with less unexplained than this, searches come half as often
-_EPISODES_TO_DROP_NOISE = 32
 _NOISE_PER_SIGNAL = 0.5  # how much of the unexplained reward is kept, where it is noise
 _TEST_CONTEXTS, _TEST_DIRECTIONS = 128, 16
 _REPLAYS = 2.0, 6.0  # while the network is of no help, and while it is
@@ -156,10 +155,7 @@ class Redistributor(nn.Module):
         rival = steps.rewards - self.model.predict_on_time(reading, steps)
         errors = torch.stack([rival, residuals], -1)
         self.return_test.update(errors, reading.payments.is_known, steps)
-        if self.force or self.return_test.supports_acting:
-            self.mode.fill_(ACTING)
-        elif self.return_test.is_misleading:
-            self.mode.fill_(ON_TRIAL)
+        self.mode.fill_(self._verdict())
 
         count = steps.rewards.numel()
         parts = torch.stack([prediction.now + prediction.earned, residuals, steps.rewards])
@@ -170,6 +166,15 @@ class Redistributor(nn.Module):
             contexts = self.contexts(self.model.features.standard(steps.features))
             self.residual_test.update(contexts, scores, residuals, steps)
 
+    def _verdict(self) -> int:
+        test = self.return_test
+        if self.model.moves_only_a_bonus:
+            # PPO learns well from the other rewards, and a few episodes can suggest any cause.
+            starts, stops = test.is_proven, test.log_odds < 0
+        else:
+            starts, stops = test.supports_acting, test.is_misleading
+        return ACTING if self.force or starts else ON_TRIAL if stops else int(self.mode)
+
     def _replays(self) -> float:
         """How often the network trains on each step. It rests where little is left to explain."""
         idle, useful = _REPLAYS
@@ -179,10 +184,8 @@ class Redistributor(nn.Module):
 
     def _kept_share(self) -> float:
         """How much of the unexplained reward to train on: all, unless it has proved to be noise."""
-        test = self.return_test
-        is_proven = test.log_odds > LOG_ODDS and test.episodes >= _EPISODES_TO_DROP_NOISE
         signal, noise, _ = self.variances.tolist()
-        if not is_proven or self.residual_test.finds_an_effect or not noise:
+        if not self.return_test.is_proven or self.residual_test.finds_an_effect or not noise:
             return 1.0
         return min(_NOISE_PER_SIGNAL * (signal / noise) ** 0.5, 1.0)
 
@@ -244,7 +247,8 @@ class Redistributor(nn.Module):
         model, is_on_trial = self.model, int(self.mode) == ON_TRIAL
         best_overall = search.run(model.schedule if is_on_trial else None)
         best = best_overall if self.force else search.best_material()
-        if best is None or not (self.force or best.gain > LOG_ODDS):
+        # Where only the end pays, PPO has next to nothing to lose.
+        if best is None or not (self.force or search.pays_only_at_ends or best.gain > LOG_ODDS):
             self.mode.fill_(ASLEEP)
             return
         # A trial goes on through a refinement of the lags, and begins again after anything else.

@@ -11,7 +11,7 @@ from hca_rllib.settings.checks import is_number
 @dataclass(frozen=True, kw_only=True)
 class Thresholds:
     unusual: float = UNUSUAL  # a step with a feature this many deviations out is always replayed
-    lambda_significance: float = 1.0  # the z score by which another λ must lead the usual one
+    lambda_significance: float = 2.0  # the z score by which another λ must lead the usual one
     significance: float = 3.25  # the held-out z score at which an outcome tells the action
     lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
     local_significance: float = 2.5  # the z score among similar states that opens a gate in full
