@@ -1,6 +1,5 @@
 """Training runs with the settings that `hca train` gives them, kept on disk."""
 
-import json
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -8,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from benchmarks.late.suite import ppo_candidates
+from benchmarks.store import load_or_compute
 from hca_rllib.experiment_files.experiment import load_experiment
 from hca_rllib.experiment_files.naming import label
 from hca_rllib.experiments.run_folder import settings_of
@@ -82,24 +81,13 @@ def random_score(env_id, steps=30_000):
 
 @dataclass(frozen=True)
 class Store:
-    """Several processes may fill one store: each takes the runs that no other has."""
-
     folder: Path
 
     def runs(self, task, changes, seeds, steps=None):
         steps = steps or task.steps
         folder = self.folder / task.name / (label(changes) or "default")
-        folder.mkdir(parents=True, exist_ok=True)
-        paths = {seed: folder / f"{seed}-{steps}.json" for seed in seeds}
-        for timeout in (0, -1):
-            for seed, path in paths.items():
-                try:
-                    with FileLock(path.with_suffix(".lock"), timeout):
-                        if not path.exists():
-                            path.write_text(json.dumps(train(task, changes, seed, steps)))
-                except TimeoutError:
-                    continue
-        return [json.loads(path.read_text()) for path in paths.values()]
+        seed_of = {f"{seed}-{steps}": seed for seed in seeds}
+        return load_or_compute(folder, seed_of, lambda n: train(task, changes, seed_of[n], steps))
 
     def tuned_ppo(self, task):
         """Each candidate gets a third of the budget, and the best three all of it, anew."""

@@ -47,7 +47,7 @@ MUJOCO = [Task(env, "end", 300_000) for env in ROBOTS] + [
     Task("HalfCheetah-v5", delay, 300_000) for delay in (50, (30, 90), {"every": 20})
 ]
 MILLION = [Task(env, "end", 1_000_000) for env in ROBOTS]
-MINATAR = [Task(env, delay, 600_000) for env in GAMES for delay in (32, "end")]
+MINATAR = [Task(env, delay, 300_000) for env in GAMES for delay in (32, "end")]
 OTHERS = [Task("hca/Ads-v0", None, 100_000), Task("LunarLander-v3", "end", 150_000)]
 ON_TIME = [
     Task("CartPole-v1", None, 50_000),

@@ -1,13 +1,12 @@
 """One training run, kept on disk so that an interrupted benchmark resumes."""
 
-import json
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
+from benchmarks.store import load_or_compute
 from hca_rllib.experiment_files.naming import label
 from hca_rllib.sampling.envs import make_vector_env
 from hca_rllib.sampling.loop import LocalTrainer
@@ -83,24 +82,13 @@ def _mean(values):
 
 @dataclass(frozen=True)
 class Store:
-    """Several processes may fill one store: each takes the trials that no other has."""
-
     folder: Path
     seeds: range = range(1, 6)
     retune: bool = False  # search PPO's settings again, even where the suite records them
 
     def trials(self, task, settings, seeds, steps=None, at_least=0, train=train):
-        folder = self.folder / task.name / label(settings)
-        folder.mkdir(parents=True, exist_ok=True)
-        paths = {seed: folder / f"{seed}.json" for seed in seeds}
-        for timeout in (0, -1):
-            for seed, path in paths.items():
-                try:
-                    with FileLock(path.with_suffix(".lock"), timeout):
-                        if not path.exists():
-                            trial = train(task, settings, seed, steps or task.steps, at_least)
-                            path.with_suffix(".part").write_text(json.dumps(vars(trial)))
-                            path.with_suffix(".part").replace(path)
-                except TimeoutError:
-                    continue
-        return [Trial(**json.loads(path.read_text())) for path in paths.values()]
+        def compute(seed):
+            return vars(train(task, settings, seed, steps or task.steps, at_least))
+
+        results = load_or_compute(self.folder / task.name / label(settings), seeds, compute)
+        return [Trial(**result) for result in results]

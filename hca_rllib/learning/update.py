@@ -1,29 +1,29 @@
 """One training step: credit, then hindsight's own training, then the clipped policy update."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from hca_rllib.credit import Credit, Trajectories, build_estimator, policy_loss
+from hca_rllib.credit import Credit, Trajectories, build_estimator
 from hca_rllib.credit.estimator import Metrics
 from hca_rllib.learning.fragment import Fragment
+from hca_rllib.learning.gradient import LOSSES, MinibatchGradient
 from hca_rllib.learning.minibatches import Columns, minibatches
 from hca_rllib.learning.pace import Pace
 from hca_rllib.learning.prepare import episode_starts, to_trajectories
 from hca_rllib.learning.redistribute import make_redistributor, redistributor_inputs
 from hca_rllib.networks.agent import Agent
-from hca_rllib.networks.observations import fixed_size, has_learned_features
+from hca_rllib.networks.observations import fixed_size
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
-from hca_rllib.optimization.cuda_graphs import CudaGraphed, side_stream
+from hca_rllib.optimization.cuda_graphs import side_stream
 from hca_rllib.optimization.flat_adam import FlatAdam
-from hca_rllib.optimization.tracing import Traced
 from hca_rllib.settings import Schedule, Settings, value_at
-
-_LOSSES = "policy_loss", "entropy", "value_loss"
 
 
 class Updater(nn.Module):
@@ -39,11 +39,8 @@ class Updater(nn.Module):
         self.pace = None if settings.target_kl is None else Pace(settings.target_kl)
         self.to(self.device)
         self._is_paced = ~self.optimizer.mask_of(agent.critic.parameters())
-        self._entropy_coeff = torch.zeros((), device=self.device)
-        is_small = self.device.type == "cpu" and not has_learned_features(agent)
-        self._graphed_gradient = (
-            Traced(self._gradient) if is_small else CudaGraphed(self._gradient, agent)
-        )
+        self._gradient = MinibatchGradient(agent, settings, self.optimizer)
+        self._spare_thread: Executor | None = None
         agent.mix_precision(settings.mixed_precision)
 
     def _build_credit(self) -> None:
@@ -62,6 +59,11 @@ class Updater(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.optimizer.mean.device
+
+    def use_spare_core(self) -> None:
+        """Trains hindsight beside networks too small to use that core. For a lone learner."""
+        if self._gradient.is_small:
+            self._spare_thread = ThreadPoolExecutor(1, "hindsight")
 
     def get_state(self) -> dict[str, Tensor]:
         state = {key: value.detach().cpu().clone() for key, value in self.state_dict().items()}
@@ -88,16 +90,11 @@ class Updater(nn.Module):
                 credit = self.estimator.credit(batch)
             rows = total_rows / learner_count() if total_rows else len(batch.rewards)
             columns = self._columns(fragment, batch, credit)
-            if self.device.type == "cuda":
-                # Hindsight's many small kernels are launched while the GPU trains the policy.
-                credited = torch.cuda.current_stream(self.device).record_event()
-                trained = self._train(columns, rows, env_steps, credit)
-                with side_stream(self.device, credited, "hindsight"):
-                    metrics = self.estimator.learn(batch, credit) | trained
-            else:
-                metrics = self.estimator.learn(batch, credit) | self._train(
-                    columns, rows, env_steps, credit
-                )
+            drawn = minibatches(columns, self.settings, rows)
+            self._follow_schedules(env_steps, columns)
+            metrics = self._side_by_side(
+                partial(self._train, drawn, credit), partial(self.estimator.learn, batch, credit)
+            )
         metrics |= scalars
         if credit.value_targets is not None:
             metrics["explained_variance"] = _explained(batch.values, credit.value_targets)
@@ -131,64 +128,51 @@ class Updater(nn.Module):
             columns |= {"state": fragment.first_state, "starts": episode_starts(fragment)[:, :-1]}
         return columns
 
-    def _train(self, columns: Columns, mean_rows: float, env_steps: int, credit: Credit) -> Metrics:
-        """Never waits for the device, once the minibatches are drawn."""
-        settings = self.settings
-        self.optimizer.lr = value_at(settings.lr, env_steps)
-        self._entropy_coeff.fill_(value_at(cast(Schedule, settings.entropy_coeff), env_steps))
+    def _side_by_side(
+        self, train: Callable[[], Metrics], learn_hindsight: Callable[[], Metrics]
+    ) -> Metrics:
+        """Neither reads what the other changes, so their order makes no difference."""
+        if self.device.type == "cuda":
+            # Hindsight's many small kernels are launched while the GPU trains the policy.
+            credited = torch.cuda.current_stream(self.device).record_event()
+            trained = train()
+            with side_stream(self.device, credited, "hindsight"):
+                return learn_hindsight() | trained
+        if not self._spare_thread:
+            return learn_hindsight() | train()
+        learned = self._spare_thread.submit(learn_hindsight)
+        try:
+            trained = train()
+        finally:
+            wait([learned])
+        return learned.result() | trained
+
+    def _follow_schedules(self, env_steps: int, columns: Columns) -> None:
+        self.optimizer.lr = value_at(self.settings.lr, env_steps)
+        entropy_coeff = self._gradient.entropy_coeff
+        entropy_coeff.fill_(value_at(cast(Schedule, self.settings.entropy_coeff), env_steps))
         if self.agent.spec.action_kind == "box" and "advantage" in columns:
             # Before any reward, the bonus is the whole gradient, and Adam would follow it at full
             # speed until the spread's sigmoid saturates. From there it hardly comes back.
-            self._entropy_coeff.mul_(columns["advantage"].any())
+            entropy_coeff.mul_(columns["advantage"].any())
+
+    def _train(self, drawn: Iterator[Columns], credit: Credit) -> Metrics:
+        """Never waits for the device."""
         share = credit.step_share
         if self.pace is not None:
             share = self.pace.share * (1 if share is None else share)
         damping = None if share is None else (1 - share) * self._is_paced
         history = []
-        for minibatch in minibatches(columns, settings, mean_rows):
-            result = self._graphed_gradient(minibatch)
-            self.optimizer.step(result["gradient"], settings.grad_clip, damping)
+        for minibatch in drawn:
+            result = self._gradient(minibatch)
+            self.optimizer.step(result["gradient"], self.settings.grad_clip, damping)
             history.append(result["losses"].clone())
-        metrics = dict(zip(_LOSSES, torch.stack(history).mean(0), strict=False))
+        metrics = dict(zip(LOSSES, torch.stack(history).mean(0), strict=False))
         metrics["kl"] = self._divergence(minibatch, result["policy"])
         if self.pace is not None:
             metrics["policy_lr"] = self.pace.share * self.optimizer.lr
             self.pace.update(metrics["kl"])
         return metrics
-
-    def _gradient(self, minibatch: Columns) -> dict[str, Tensor]:
-        losses, policy = self._losses(minibatch)
-        total = losses["policy_loss"] - self._entropy_coeff * losses["entropy"]
-        if "value_loss" in losses:
-            total = total + self.settings.vf_loss_coeff * losses["value_loss"]
-        return {
-            "gradient": self.optimizer.gradient(total),
-            "losses": torch.stack(list(losses.values())).detach(),
-            "policy": policy.detach(),
-        }
-
-    def _losses(self, minibatch: Columns) -> tuple[dict[str, Tensor], Tensor]:
-        agent = self.agent
-        features = agent.encode(minibatch)
-        if agent.recurrent:
-            features = agent.unroll(features, minibatch["state"], minibatch["starts"])
-        policy = agent.policy(features, minibatch.get("mask"))
-        losses = {
-            "policy_loss": policy_loss(
-                agent.actions,
-                policy,
-                minibatch["old_policy"],
-                minibatch["actions"],
-                advantage=minibatch.get("advantage"),
-                spread=minibatch.get("spread"),
-                clip=self.settings.clip_param,
-            ),
-            "entropy": agent.actions.entropy(policy).mean(),
-        }
-        if "targets" in minibatch:
-            values = agent.critic.standard_value(features)[..., 0]
-            losses["value_loss"] = nn.functional.mse_loss(values, minibatch["targets"])
-        return losses, policy
 
     def _divergence(self, minibatch: Columns, policy: Tensor) -> Tensor:
         """KL(old, new), estimated from the sampled actions as E[ρ - 1 - log ρ]."""

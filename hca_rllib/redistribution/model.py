@@ -84,7 +84,7 @@ class RewardModel(nn.Module):
 
     @property
     def moves_only_a_bonus(self) -> bool:
-        """Whether ordinary steps pay on time, and only an episode's last reward is taken as late."""
+        """Whether ordinary steps pay on time, and only the last reward is taken as late."""
         return self.schedule == Schedule() and bool(self.products[0, REWARD, REWARD] > 0)
 
     @property

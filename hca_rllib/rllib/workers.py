@@ -34,12 +34,12 @@ class Workers:
     def start(self, config: HCAConfig, is_trial: bool) -> None:
         """All processes start at once, since each spends seconds on its imports."""
         self._config = config
+        cores = int(config.num_cpus_for_main_process) if is_trial else available_cores()
         if config.num_env_runners:
             self.spaces = probe_env(config.env_settings())
             shared = config.for_workers(spaces_to_json(self.spaces))
             self._runner = config.env_runner_cls(config=shared)
         else:
-            cores = int(config.num_cpus_for_main_process) if is_trial else available_cores()
             self._runner = config.env_runner_cls(config=config.for_workers(), cores=cores)
             self.spaces = self._runner.env.spaces
             shared = config.for_workers(spaces_to_json(self.spaces))
@@ -58,6 +58,8 @@ class Workers:
         self._learner = internals.local_learner(self.learners)
         if self._learner and not config.num_env_runners:
             self._runner.module = self._learner.module[DEFAULT_MODULE_ID]
+        if self._learner and cores > 1 and not config.overlap_sampling:
+            self._learner.updater.use_spare_core()
 
         # A user's own vector env decides its number of envs.
         actors = internals.runner_actors(self.runners).actors().values()

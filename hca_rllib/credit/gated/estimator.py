@@ -28,7 +28,8 @@ from hca_rllib.settings import CreditSettings
 _MOST_STEPS = 1024  # of one batch, whose outcomes are summed
 _LONG_EPISODE = 1024
 _FEWEST_DECISIONS = 16
-_REFIT_AFTER = 0.15  # new decisions, as a share of the replay
+# New decisions, as a share of the replay. It is idle when it is full and no outcome is bet on.
+_REFIT_AFTER, _REFIT_IDLE_AFTER = 0.15, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,9 +142,7 @@ class GatedCredit(GAECredit):
             self.horizon.update(steps.inputs, score, credit.by_lambda)
         drawn = self._draw(batch, steps, credit.plain, score, scores.variance)
         self.replay.add(self.waiting.settle(*drawn, self._labelled(batch, steps)))
-        news = self.replay.added - self.fitted_at
-        if self.replay.size >= _FEWEST_DECISIONS and news >= _REFIT_AFTER * self.replay.size:
-            self.fitted_at.copy_(self.replay.added)
+        if self._is_refit_due():
             self._refit()
         return self._metrics(batch, credit)
 
@@ -200,7 +199,14 @@ class GatedCredit(GAECredit):
         )
         return decisions, *at
 
+    def _is_refit_due(self) -> bool:
+        size = int(self.replay.size)
+        is_idle = size == self.replay.capacity and not self.on_outcomes.chosen.any()
+        wanted = size * (_REFIT_IDLE_AFTER if is_idle else _REFIT_AFTER)
+        return size >= _FEWEST_DECISIONS and bool(self.replay.added - self.fitted_at >= wanted)
+
     def _refit(self) -> None:
+        self.fitted_at.copy_(self.replay.added)
         thresholds, decisions = self.thresholds, self.replay.decisions
         fit = Fit(self.basis, decisions)
         held_out = fit.held_out()

@@ -31,7 +31,7 @@ class Horizon(nn.Module):
 
     @property
     def choice(self) -> int:
-        """An index into `LAMBDAS`. The usual one leads itself by 0, and so wins without evidence."""
+        """An index into `LAMBDAS`. The usual one scores 0, and so wins without evidence."""
         return int((self.leads - self.significance * self.variances.sqrt()).argmax())
 
     def update(self, inputs: Tensor, scores: Tensor, advantages: Tensor) -> None:
@@ -44,7 +44,7 @@ class Horizon(nn.Module):
 
 
 def cosines(inputs: Tensor, scores: Tensor, advantages: Tensor) -> Tensor:
-    """[J], between the gradients that each column of `advantages` and its last give a linear policy.
+    """[J], between a linear policy's gradients for each column of `advantages` and the last.
 
     Only different parts of the batch are compared. Within a part, the two share their noise.
     """
