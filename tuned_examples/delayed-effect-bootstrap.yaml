@@ -15,6 +15,8 @@ variants:
     clip_param: 0.05
     lr: 0.001
     hindsight_lr: 0.01
+    hindsight_replay: 28
+    target_kl: null
     entropy_coeff: 0.01
   # With those settings the baseline drifts to the wrong action, so it keeps the defaults.
   baseline:

@@ -12,7 +12,6 @@ from hca_rllib.networks.moments import Moments
 from hca_rllib.optimization.flat_adam import FlatAdam
 
 _MINIBATCH = 512
-_REPLAY_STEPS = 8192
 _REPLAY_NUMBERS = 2**22
 
 
@@ -35,9 +34,10 @@ class FittedEstimator(Estimator):
         columns = tuple(column[kept] for column in (features, *columns))
         if self._replay:
             columns = tuple(torch.cat(pair) for pair in zip(columns, self._replay, strict=True))
-        room = min(_REPLAY_STEPS, _REPLAY_NUMBERS // self.feature_size)
+        room = min(self.settings.hindsight_replay, _REPLAY_NUMBERS // self.feature_size)
         self._replay = columns = tuple(column[:room] for column in columns)
-        orders = torch.randint(len(columns[0]), (self.settings.hindsight_steps, _MINIBATCH))
+        count = len(columns[0])
+        orders = torch.randint(count, (self.settings.hindsight_steps, min(_MINIBATCH, 4 * count)))
         losses = []
         with torch.enable_grad():
             for rows in orders.to(columns[0].device):

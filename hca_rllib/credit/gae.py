@@ -38,6 +38,7 @@ class GAECredit(Estimator):
         {
             "hindsight_lr",
             "hindsight_steps",
+            "hindsight_replay",
             "hindsight_lag",
             "hindsight_threshold",
             "return_form",

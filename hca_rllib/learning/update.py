@@ -71,8 +71,9 @@ class Updater(nn.Module):
 
     def set_state(self, state: dict[str, Tensor]) -> None:
         # Replays are no part of the state, and must not bring along steps from after it.
-        self._build_credit()
-        self.to(self.device)
+        if self.updates:
+            self._build_credit()
+            self.to(self.device)
         self.load_state_dict({key: value for key, value in state.items() if key != "updates"})
         self.updates = int(state["updates"])
 

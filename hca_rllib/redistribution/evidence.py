@@ -12,6 +12,7 @@ LOG_ODDS = 4.0  # to put a schedule on trial, and to act on it
 _LEAST_EPISODES = 8
 _EPISODES_TO_TRUST = 32  # fewer returns often mislead, because their errors have long tails
 _CLEAR_Z = 2.5
+_TOLERATED_ERROR = 0.25  # added to returns, as a share of the variance of what is moved
 _EPISODE_MEMORY = 0.998
 _EFFECT_MEMORY_STEPS = 200_000
 _EFFECT_HORIZONS = (0.0, 0.9, 0.99)
@@ -28,27 +29,34 @@ class ReturnTest(nn.Module):
     squared_errors: Tensor  # [2], in returns, of the on-time model and of the late one
     step_errors: Tensor  # [2], the same in single rewards
     step_gains: Tensor  # [2], Σ d and Σ d² for the gain d in each reward's squared error
+    moved: Tensor  # [2], the sum and the sum of squares of each episode's late payments
     episodes: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("squared_errors", "step_errors", "step_gains"):
+        for name in ("squared_errors", "step_errors", "step_gains", "moved"):
             self.register_buffer(name, torch.zeros(2, dtype=torch.float64))
         self.register_buffer("episodes", torch.zeros((), dtype=torch.float64))
         self._open: Tensor | None = None
 
-    def update(self, errors: Tensor, is_known: Tensor, steps: Steps) -> None:
-        """`errors` is [N, T, 2]. An endless episode is judged in stretches."""
+    def update(self, errors: Tensor, paid: Tensor, is_known: Tensor, steps: Steps) -> None:
+        """`errors` is [N, T, 2], and `paid` the late part of each predicted reward.
+
+        An endless episode is judged in stretches.
+        """
         closes = closes_stretch(steps)
-        terms = torch.cat([errors, steps.rewards.abs()[..., None]], -1) * is_known[..., None]
+        terms = (
+            torch.stack([*errors.unbind(-1), steps.rewards.abs(), paid], -1) * is_known[..., None]
+        )
         if self._open is not None and len(self._open) == len(terms):
             terms[:, 0] += self._open * (steps.ages[:, :1] > 0)
         goes_on = ~closes.roll(1, 1)
         totals = sum_forward(terms, goes_on[..., None].to(terms.dtype))
         self._open = totals[:, -1] * ~closes[:, -1:]
-        judged = totals[(steps.ended | (closes & (totals[..., 2] > 0))) & is_known][:, :2].double()
+        judged = totals[(steps.ended | (closes & (totals[..., 2] > 0))) & is_known].double()
         self.forget(_EPISODE_MEMORY ** len(judged))
-        self.squared_errors += judged.square().sum(0)
+        self.squared_errors += judged[:, :2].square().sum(0)
+        self.moved += torch.stack([judged[:, 3].sum(), judged[:, 3].square().sum()])
         squares = errors[is_known].double().square()
         gains = squares[:, 0] - squares[:, 1]
         self.step_errors += squares.sum(0)
@@ -59,6 +67,7 @@ class ReturnTest(nn.Module):
         self.squared_errors *= kept
         self.step_errors *= kept
         self.step_gains *= self.step_gains.new_tensor([kept, kept**2])
+        self.moved *= kept
         self.episodes *= kept
 
     @property
@@ -72,15 +81,17 @@ class ReturnTest(nn.Module):
         return self.log_odds > LOG_ODDS and bool(self.episodes >= _EPISODES_TO_TRUST)
 
     @property
-    def explains_rewards(self) -> bool:
-        """Clearly better on single rewards, which shows long before it does on returns.
+    def _spoils_returns(self) -> bool:
+        """Both models add up the same steps, so either may be a little better at their sum."""
+        (on_time, late), (total, squares) = self.squared_errors, self.moved
+        return bool(late - on_time > _TOLERATED_ERROR * (squares - total**2 / self.episodes))
 
-        Returns must be no worse, or not much worse where a fifth of the error in rewards is gone.
-        """
-        on_steps, on_returns = (e[1] / e[0] for e in (self.step_errors, self.squared_errors))
+    @property
+    def explains_rewards(self) -> bool:
+        """Clearly better on single rewards, which shows long before it does on returns."""
         gain, variance = self.step_gains
         is_clear = self.episodes >= _LEAST_EPISODES and gain > _CLEAR_Z * variance.sqrt()
-        return bool(is_clear and on_returns < (1.5 if on_steps < 0.8 else 1))
+        return bool(is_clear) and not self._spoils_returns
 
     @property
     def supports_acting(self) -> bool:
@@ -89,7 +100,7 @@ class ReturnTest(nn.Module):
     @property
     def is_misleading(self) -> bool:
         """Better on single rewards and worse on returns. Worse on both only means out of date."""
-        is_worse = self.log_odds < -LOG_ODDS / 2
+        is_worse = self._spoils_returns and self.log_odds < -LOG_ODDS / 2
         return is_worse and bool(self.step_errors[1] < self.step_errors[0])
 
 

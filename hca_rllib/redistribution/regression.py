@@ -115,12 +115,11 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
         factor = torch.linalg.cholesky(precision + identity * (1 + 1e-11 * precision.diagonal()))
         inverse = torch.cholesky_inverse(factor)
         covariance = inverse * scales
-        pull = (cross / noise[:, None]).sum(0)
-        padded[used] = weights = covariance @ pull
+        padded[used] = weights = covariance @ (cross / noise[:, None]).sum(0)
         determined = (1 - inverse.diagonal()).clamp_min(1e-12)
+        errors = (squares - 2 * cross @ weights + gram @ weights @ weights).clamp_min(0)
         if iteration == _ITERATIONS - 1:
             break
-        errors = (squares - 2 * cross @ weights + gram @ weights @ weights).clamp_min(0)
         spent = (gram * covariance).sum((1, 2)) / noise
         noise = (errors + 0.1 * noise) / ((counts - spent).clamp_min(0) + 0.1) + least
         noise[1] += _STEP_ERROR**2 * _step_variance(sums, padded[-feature_count:])
@@ -128,7 +127,9 @@ def _fit(sums: Sums, first: int, group_sizes: Sequence[int], feature_count: int)
         pooled = _group_sums(shown, groups) / _group_sums(determined, groups)
         priors = (shown + _POOLING * pooled) / (determined + _POOLING)
 
-    misfit = (squares / noise).sum() - pull @ weights + (counts * noise.log()).sum()
+    # From the errors, because the shorter formula loses all its digits where the fit is exact.
+    surprise = (weights / deviations).nan_to_num().square().sum()
+    misfit = (errors / noise + counts * noise.log()).sum() + surprise
     # The priors were chosen on the same data, so each determined weight pays once more.
     log_evidence = -(misfit + determined.sum()) / 2 - factor.diagonal().log().sum()
     return Fit(padded, noise, float(log_evidence))

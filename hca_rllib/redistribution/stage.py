@@ -154,7 +154,7 @@ class Redistributor(nn.Module):
         residuals = _residuals(prediction, reading, steps)
         rival = steps.rewards - self.model.predict_on_time(reading, steps)
         errors = torch.stack([rival, residuals], -1)
-        self.return_test.update(errors, reading.payments.is_known, steps)
+        self.return_test.update(errors, prediction.paid, reading.payments.is_known, steps)
         self.mode.fill_(self._verdict())
 
         count = steps.rewards.numel()
@@ -216,7 +216,7 @@ class Redistributor(nn.Module):
         """Looks for a better schedule in the replay, and plans the next search."""
         model, seen = self.model, int(self.steps_seen)
         steps = self._replay.latest(most_steps_searched(model.features.size))
-        if not steps.rewards.any():
+        if not _tell_episodes_apart(steps):
             self.next_search.fill_(seen + max(seen // 16, 1))
             return
         if not self.is_acting:
@@ -257,6 +257,12 @@ class Redistributor(nn.Module):
         )
         self.mode.fill_(ON_TRIAL)
         model.adopt(best)
+
+
+def _tell_episodes_apart(steps: Steps) -> bool:
+    """Not where nothing is paid, or only ever the same final score."""
+    scores = steps.rewards[steps.ended]
+    return bool(steps.rewards[~steps.ended].any() or (scores != scores[:1]).any())
 
 
 def _residuals(prediction: Prediction, reading: Reading, steps: Steps) -> Tensor:

@@ -18,6 +18,7 @@ class CreditSettings:
     n_step: int | None = None
     hindsight_lr: float = 3e-3
     hindsight_steps: int = 8
+    hindsight_replay: int = 8192
     hindsight_lag: bool = False
     hindsight_threshold: float = 0.0
     return_form: Literal["all_actions", "equation_6"] = "all_actions"
@@ -26,7 +27,7 @@ class CreditSettings:
     def __post_init__(self) -> None:
         require(self, "gamma lambda_", lambda x: x is None or _is_fraction(x), "from 0 to 1")
         require(self, "n_step", lambda x: x is None or is_count(x), COUNT)
-        require(self, "hindsight_steps", is_count, COUNT)
+        require(self, "hindsight_steps hindsight_replay", is_count, COUNT)
         require(self, "hindsight_lr", lambda x: is_number(x) and x > 0, "above 0")
         require(self, "hindsight_threshold", lambda x: is_number(x) and x >= 0, "0 or more")
         forms = ("all_actions", "equation_6")

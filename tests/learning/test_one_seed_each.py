@@ -45,9 +45,11 @@ def test_the_default_chooses_between_near_and_far(task):
 
 
 def test_the_default_keeps_up_with_ppo_on_cartpole():
-    task = suite.ordinary("CartPole", "CartPole-v1", 20_000)
-    trials = [train(task, settings, 0, task.steps) for settings in ({}, sections.DEFAULT_PPO)]
-    ours, theirs = sections.areas(task, trials, floor=22)
+    task = suite.ORDINARY[0]
+    ours, theirs = (  # one seed's area varies by a tenth
+        sections.areas(task, [train(task, s, seed, task.steps) for seed in range(3)], 22).mean()
+        for s in ({}, sections.DEFAULT_PPO)
+    )
     assert ours >= 0.95 * theirs > 100
 
 

@@ -10,10 +10,12 @@ from late_rewards import (
     new_stage,
     relative_error,
     some_rows,
+    steps_with,
     trained_on,
 )
 
 from hca_rllib.redistribution import Schedule, fit_log
+from hca_rllib.redistribution.delays import propose_band
 from hca_rllib.redistribution.schedule import Band
 
 
@@ -206,3 +208,12 @@ def test_a_log_without_observations_is_fitted():
     actions = torch.randn(3000, 1, generator=torch.Generator().manual_seed(0))
     rewards, ended = actions[:, 0].roll(7), torch.arange(3000) == 2999
     assert fit_log(actions[:, :0], actions, rewards, ended).schedule.longest_lag == 7
+
+
+def test_a_feature_of_last_steps_alone_suggests_no_delay():
+    generator = torch.Generator().manual_seed(0)
+    ended = (torch.arange(6000) % 150 == 149).tolist()
+    cause, noise, mark = torch.randn(3, 6000, generator=generator)
+    steps = steps_with((cause.roll(20) + 3 * noise).tolist(), ended)
+    features = torch.stack([cause, (5 + mark) * steps.ended[0]], -1)[None]
+    assert propose_band(features, steps.rewards, steps) == Band(20, 20, 1.0)

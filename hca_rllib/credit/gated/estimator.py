@@ -127,7 +127,8 @@ class GatedCredit(GAECredit):
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
         assert isinstance(credit, GatedBatch)
         self.inputs.update(batch)
-        self.time_limit.update(batch)
+        if self.settings.gamma is None:
+            self.time_limit.update(batch)
         self.has_long_episodes |= max_over_learners(batch.episode_steps.max()) >= _LONG_EPISODE
         if self.has_long_episodes and credit.plain.advantage is not None:
             self.advantages.update(credit.plain.advantage)

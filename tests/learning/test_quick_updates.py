@@ -1,0 +1,51 @@
+"""What makes the update quick must not change what it computes."""
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from hca_rllib.learning.minibatches import minibatches
+from hca_rllib.optimization.tracing import Traced
+from hca_rllib.sampling.loop import LocalTrainer
+from hca_rllib.settings import EnvSettings, Settings
+
+
+def test_a_traced_gradient_follows_new_inputs_weights_and_shapes():
+    torch.manual_seed(0)
+    layer, factor = nn.Linear(3, 4), torch.ones(())
+
+    def gradient(inputs):
+        first, second = layer(inputs["x"]).tanh().chunk(2, -1)
+        loss = (first.exp() * second.log_softmax(-1)).mean() * (2 * factor)
+        return {"loss": loss.detach(), "gradient": torch.autograd.grad(loss, layer.weight)[0]}
+
+    traced = Traced(gradient)
+    for rows in (5, 5, 5, 7, 5):
+        inputs = {"x": torch.randn(rows, 3)}
+        assert_close(traced(inputs), gradient(inputs))
+        layer.weight.data = torch.randn(4, 3)
+        factor.add_(1)
+
+
+def test_a_function_that_branches_on_a_value_is_refused():
+    with pytest.raises(TypeError, match="reads a tensor's value"):
+        Traced(lambda inputs: inputs if inputs["x"].sum() > 0 else {})({"x": torch.ones(2)})
+
+
+@pytest.mark.parametrize("length", [128, 131, 200])
+def test_minibatches_have_one_size_and_use_every_step_about_equally(length):
+    columns = {"actions": torch.arange(8 * length).view(8, length)}
+    drawn = [each["actions"] for each in minibatches(columns, Settings(num_epochs=4), 8)]
+    assert {len(each) for each in drawn} == {256}
+    assert set(torch.cat(drawn).bincount().tolist()) <= {4, 5}
+
+
+@pytest.mark.parametrize("credit", ["gated", "state"])
+def test_a_spare_core_changes_no_bit(credit):
+    env = EnvSettings(env="hca/DelayedEffect-v0", env_config={"cued": True})
+    alone, helped = (LocalTrainer(env, Settings(credit=credit)) for _ in range(2))
+    helped.updater.use_spare_core()
+    for _ in range(3):
+        assert alone.step()[1] == helped.step()[1]
+    assert_close(alone.updater.get_state(), helped.updater.get_state(), rtol=0, atol=0)
