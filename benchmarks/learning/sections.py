@@ -107,31 +107,16 @@ def areas(task, trials, floor):
     return np.array([trial.curve("returns", grid, floor).mean() - floor for trial in trials])
 
 
-def area_rows(store, task, baselines):
-    floor, trials = random_return(task), store.trials(task, GATED, store.seeds)
-    ours = areas(task, trials, floor)
-    share = np.mean([np.mean(trial.hindsight_shares) for trial in trials])
-    for name, settings in baselines.items():
-        theirs = areas(task, store.trials(task, settings, store.seeds), floor)
+def area_under_curve(store, tasks):
+    rows = []
+    for task in tasks:
+        groups = [store.trials(task, settings, store.seeds) for settings in (GATED, DEFAULT_PPO)]
+        ours, theirs = (areas(task, group, random_return(task)) for group in groups)
+        share = np.mean([np.mean(trial.hindsight_shares) for trial in groups[0]])
         ratio = mean_interval(100 * (1 + (ours - theirs) / theirs.mean()))
         cells = f"{mean_interval(ours):.3g}", f"{mean_interval(theirs):.3g}", f"{ratio:.0f}"
-        yield [task.name + name, *cells, f"{share:.1%}"]
-
-
-AREA_HEADER = ["Task", "`gated`", "PPO", "`gated`, % of PPO", "Hindsight's share"]
-
-
-def area_under_curve(store, tasks):
-    rows = [row for task in tasks for row in area_rows(store, task, {"": DEFAULT_PPO})]
-    return table(AREA_HEADER, rows)
-
-
-def held_lander(store):
-    task = suite.HELD_LANDER
-    floor = random_return(task)
-    ppo = tuned_ppo(store, task, lambda task, trial: areas(task, [trial], floor)[0])
-    baselines = {", default PPO": DEFAULT_PPO, f", tuned PPO ({describe(ppo)})": ppo}
-    return table(AREA_HEADER, area_rows(store, task, baselines))
+        rows.append([task.name, *cells, f"{share:.1%}"])
+    return table(["Task", "`gated`", "PPO", "`gated`, % of PPO", "Hindsight's share"], rows)
 
 
 def beside_peer(store):
@@ -203,7 +188,6 @@ SECTIONS = {
     "ordinary": lambda store: area_under_curve(store, suite.ORDINARY),
     "peer": beside_peer,
     "bsuite": bsuite,
-    "held-lander": held_lander,
     "reward-scales": reward_scales,
     "continuous-hard": lambda store: steps_to_solve(store, suite.CONTINUOUS_HARD),
     "continuous": lambda store: area_under_curve(store, suite.CONTINUOUS_ORDINARY),

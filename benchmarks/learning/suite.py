@@ -101,7 +101,6 @@ CONTINUOUS_ORDINARY = [
     ordinary("Pendulum", "Pendulum-v1", 100_000, gamma=0.95),
     ordinary("Continuous LunarLander", "LunarLanderContinuous-v3", 120_000),
 ]
-HELD_LANDER = ordinary("LunarLander, held", "LunarLander-v3", 150_000, 0.999, reward_delay="end")
 
 UMBRELLA_EPISODES, CHAIN_EPISODES = 10_000, 1_000
 UMBRELLAS = [
@@ -184,7 +183,7 @@ TUNED_PPO = {
     **{task.name: MONTE_CARLO_PPO for task in HARD + HELD_OUT},
     **dict.fromkeys(["KeyToDoor 53", "KeyToDoor 103"], ppo(0.7, 3e-3, 0.003)),
     **dict.fromkeys(["MarkedPayout", "MarkedPayout 130"], ppo(1.0, 1e-2, 0.003)),
-    **dict.fromkeys(["Continuous DelayedEffect", HELD_LANDER.name], ppo(1.0, 1e-3, 0.003)),
+    "Continuous DelayedEffect": ppo(1.0, 1e-3, 0.003),
     "umbrella_length 10": ppo(0.95, 3e-3, 0.003),
     **dict.fromkeys(["umbrella_length 25", "umbrella_distract 40"], ppo(0.7, 3e-3, 0.003)),
     "discounting_chain 3": ppo(1.0, 1e-2, 0.003),

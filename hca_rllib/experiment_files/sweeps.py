@@ -156,6 +156,8 @@ def parse_sweep(values: Mapping[str, Any]) -> Sweep:
     for key, options in lists.items():
         if len(set(map(as_text, options))) < len(options):
             raise BadKey(key, f"{key} has the same value twice.")
+        if len({label({key: option}) for option in options}) < len(options):
+            raise BadKey(key, f"{key} has two values that would give one name. Use variants.")
     if isinstance(sweep.seeds, list) and "seed" in given:
         raise BadKey("seed", "`seeds` lists every seed, so leave out `seed`.")
     if sweep.asha and not (sweep.grid or sweep.search or sweep.variants):

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from hca_rllib.networks.actions import ActionFamily
+    from hca_rllib.settings.networks import NetworkSettings
 
 # Probability zero in float32, yet finite, so that entropies and ratios stay numbers.
 MASKED_LOGIT = -1e4
@@ -49,6 +51,13 @@ class AgentSpec:
     @property
     def has_large_images(self) -> bool:
         return any(map(is_large_image, self.image_shapes))
+
+    def plain_weights(self, settings: "NetworkSettings") -> int | None:
+        """About how many weights the policy has, or None if it is more than dense layers."""
+        if self.image_shapes or settings.recurrent or settings.encoder is not None:
+            return None
+        widths = [self.vector_size, *settings.fcnet_hiddens, sum(self.action_sizes)]
+        return sum(a * b for a, b in pairwise(widths))
 
     def action_family(self) -> "ActionFamily":
         from hca_rllib.networks.actions import Categorical, Gaussian, Mixed, MultiCategorical

@@ -24,7 +24,6 @@ from hca_rllib.rllib.config import HCAConfig
 from hca_rllib.rllib.evaluation import Evaluator, reached
 from hca_rllib.rllib.ignored import ignored_settings
 from hca_rllib.rllib.internals import AlgorithmBase
-from hca_rllib.rllib.learner_group import gpus_for_each_learner
 from hca_rllib.rllib.module import Arrays, to_arrays, to_tensors
 from hca_rllib.rllib.placement import placed
 from hca_rllib.rllib.remote import plain_user_errors
@@ -76,7 +75,6 @@ class HCA(AlgorithmBase):
         resumed = self.reporter.open()
         self.config = config = given.copy(copy_frozen=False)
         config.seed = secrets.randbelow(2**30) if given.seed is None else given.seed
-        config.num_gpus_per_learner = gpus_for_each_learner(given)
         config.freeze()
         self._config_dict = config.to_dict()
         logging.getLogger("ray.rllib").setLevel(config.log_level)

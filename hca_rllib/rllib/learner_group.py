@@ -12,14 +12,21 @@ import torch.distributed as dist
 from ray.rllib.core.learner.learner_group import LearnerGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from hca_rllib.networks.spec import AgentSpec
 from hca_rllib.rllib.internals import RemoteLearnerGroup, auto_start_ray
 from hca_rllib.rllib.remote import all_or_first_error
+from hca_rllib.sampling.layout import gains_from_a_gpu
 
 
-def gpus_for_each_learner(config: Any) -> float:
-    """Unless the config says otherwise: one if every learner can have one, and none in a trial."""
+def gpus_for_each_learner(config: Any, spec: AgentSpec) -> float:
+    """Unless the config says otherwise: one where that is quicker and every learner can have one.
+
+    A trial gets none.
+    """
     if config.num_gpus_per_learner is not None:
         return config.num_gpus_per_learner
+    if not gains_from_a_gpu(spec, config.settings):
+        return 0
     if ray.is_initialized() and ray.util.get_current_placement_group():
         return 0
     if not config.num_learners:

@@ -72,8 +72,8 @@ class Reporter:
         self._trackers = open_trackers(algorithm.config.to_settings(), name, identity)
 
     def _limit_threads(self, agent: Any) -> None:
-        """Small networks gain nothing from threads, which on a busy machine wait for each other."""
-        if "OMP_NUM_THREADS" not in os.environ and not agent.spec.image_shapes:
+        """Small networks gain little from threads, whose number would change the rounding."""
+        if "OMP_NUM_THREADS" not in os.environ and not agent.has_large_images:
             self._undo.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)
 

@@ -12,7 +12,7 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 from hca_rllib.rllib import internals
 from hca_rllib.rllib.config import HCAConfig
 from hca_rllib.rllib.learner import Shard
-from hca_rllib.rllib.learner_group import start_learners
+from hca_rllib.rllib.learner_group import gpus_for_each_learner, start_learners
 from hca_rllib.rllib.remote import RemoteSampling, all_or_first_error, split_rows
 from hca_rllib.sampling.envs import probe_env
 from hca_rllib.sampling.episodes import Episodes
@@ -43,6 +43,7 @@ class Workers:
             self._runner = config.env_runner_cls(config=config.for_workers(), cores=cores)
             self.spaces = self._runner.env.spaces
             shared = config.for_workers(spaces_to_json(self.spaces))
+        self._gpus = shared.num_gpus_per_learner = gpus_for_each_learner(config, self.spaces.spec)
         self.runners = self._start_group(shared, self._runner, 0)
 
         self.evaluation_config = evaluation = shared.get_evaluation_config_object()
@@ -82,9 +83,7 @@ class Workers:
         envs = f"{self.total_envs} envs in Ray runners of {self.envs_each}"
         envs = envs if config.num_env_runners else self._runner.env.layout
         learners = f"in {config.num_learners} processes " if config.num_learners > 1 else ""
-        return (
-            f"{envs}; learning {learners}on the {'GPU' if config.num_gpus_per_learner else 'CPU'}."
-        )
+        return f"{envs}; learning {learners}on the {'GPU' if self._gpus else 'CPU'}."
 
     def request(self, steps: int, env_steps: int) -> None:
         """Has the next batch begun, with the present weights."""

@@ -1,14 +1,19 @@
-"""Chooses how many processes step the envs, from the cores given and the env's measured cost."""
+"""Chooses how many processes step the envs, and whether the learner takes a GPU."""
 
 import math
 import os
 from contextlib import suppress
 from pathlib import Path
 
+from hca_rllib.networks.spec import AgentSpec
+from hca_rllib.settings import Settings
+
 # Below this a step is mostly Python's overhead, and the update is what takes the time.
 CHEAP_STEP_SECONDS = 30e-6
 # What a worker must save to be started, and what it costs each step to wait for one.
 _START_SECONDS, _ROUND_TRIP_SECONDS = 1.5, 60e-6
+# Weights times steps in a minibatch. Below this, launching a GPU's kernels takes longer.
+_LEAST_GPU_WORK = 10**7
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -26,6 +31,11 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
                 quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
                 cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
+
+
+def gains_from_a_gpu(spec: AgentSpec, settings: Settings) -> bool:
+    weights = spec.plain_weights(settings)
+    return weights is None or weights * settings.minibatch_size >= _LEAST_GPU_WORK
 
 
 def choose_workers(

@@ -14,11 +14,8 @@ _MOST_WEIGHTS, _MOST_ROWS = 200_000, 512
 
 
 def suits_numpy(spec: AgentSpec, settings: NetworkSettings, rows: int) -> bool:
-    widths = [spec.vector_size, *settings.fcnet_hiddens, sum(spec.action_sizes)]
-    is_small = sum(a * b for a, b in pairwise(widths)) <= _MOST_WEIGHTS and rows <= _MOST_ROWS
-    return is_small and not (
-        spec.image_shapes or settings.recurrent or settings.encoder is not None
-    )
+    weights = spec.plain_weights(settings)
+    return weights is not None and weights <= _MOST_WEIGHTS and rows <= _MOST_ROWS
 
 
 class NumpyActor(Actor):

@@ -8,6 +8,7 @@ from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from hca_rllib import HCA, HCAConfig
 from hca_rllib.errors import UserError
+from hca_rllib.networks.spec import AgentSpec
 from hca_rllib.rllib.learner_group import gpus_for_each_learner, gradient_backend
 from hca_rllib.rllib.remote import split_rows
 from hca_rllib.settings import Settings
@@ -102,11 +103,24 @@ def test_learners_that_share_a_gpu_do_not_use_nccl(monkeypatch):
     assert [gradient_backend(gpus) for gpus in (0, 0.5, 1)] == ["gloo", "gloo", "nccl"]
 
 
+PONG, CHEETAH = AgentSpec(0, "discrete", (6,), ((4, 84, 84),)), AgentSpec(17, "box", (6,))
+
+
+def test_only_networks_that_gain_from_a_gpu_take_one_unasked(config, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    config.learners(num_gpus_per_learner=None)
+    assert [gpus_for_each_learner(config, spec) for spec in (PONG, CHEETAH)] == [1, 0]
+    assert gpus_for_each_learner(config.copy().training(fcnet_hiddens=[512, 512]), CHEETAH) == 1
+    assert gpus_for_each_learner(config.learners(num_gpus_per_learner=1), CHEETAH) == 1
+
+
 def test_a_cpu_build_of_torch_takes_no_gpu_and_says_why(config, monkeypatch):
     monkeypatch.setattr("torch.backends.cuda.is_built", lambda: False)
     monkeypatch.setattr("hca_rllib.rllib.learner_group.auto_start_ray", lambda: None)
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 2})
-    assert gpus_for_each_learner(config.learners(num_learners=2, num_gpus_per_learner=None)) == 0
+    assert (
+        gpus_for_each_learner(config.learners(num_learners=2, num_gpus_per_learner=None), PONG) == 0
+    )
     with pytest.raises(UserError, match="built without CUDA"):
         config.learners(num_learners=0, num_gpus_per_learner=1).build_algo()
