@@ -86,7 +86,7 @@ def test_overrides_reach_any_depth_and_keep_their_neighbours():
         ("grid:\n  lr: 0.1", "line 3: grid.lr must be a list"),
         ("grid:\n  seed: [0, 1]", "line 3: to run several seeds, write `seeds: N`"),
         ("grid:\n  lr: [0.1, 1e-1]", "line 3: grid.lr has the same value twice"),
-        ("grid:\n  env_config.mode: [1, '1']", "two values that would give one name"),
+        ("grid:\n  env_config.mode: [1, '1']", "line 3: grid.env_config.mode has two values"),
         ("asha: {grace_steps: 5}", "line 2: asha needs several settings"),
         ("env_config:\n\tlength: 3", "line 3: not valid YAML"),
         ("lr: !!python/object/apply:os.getpid []", "line 2: not valid YAML"),
