@@ -17,6 +17,7 @@ __all__ = ["Agent", "AgentSpec", "Critic", "Observations"]
 Observations = dict[str, Tensor]
 
 _LARGEST_TARGET = 200.0  # in standard deviations
+_NARROWING, _MOST_FORCES = 0.3, 32  # with n forces, the first spread is n^-0.3 of the usual one
 
 
 class Critic(nn.Module):
@@ -77,6 +78,19 @@ class Agent(nn.Module):
             hiddens = ()  # The image encoder already ends in a dense layer.
         self.actor = MLP(self.feature_size, hiddens, self.actions.size, gain=0.01)
         self.critic = Critic(self.feature_size, hiddens)
+        if spec.spaces and spec.continuous_size:
+            self._narrow_forces(torch.tensor(spec.spaces.actions.are_symmetric()))
+
+    @torch.no_grad()
+    def _narrow_forces(self, is_force: Tensor) -> None:
+        """Noise on many forces at once throws a body about, so each of those starts with less.
+
+        Bounds that are not symmetric suggest an amount, whose best value may lie far away.
+        """
+        usual = LOWEST_LOG_STD * torch.tensor(SPREAD_OFFSET).sigmoid()
+        log_std = usual - _NARROWING * is_force.sum().clamp(1, _MOST_FORCES).log()
+        shift = (log_std / LOWEST_LOG_STD).logit() - SPREAD_OFFSET
+        self.actor.output.bias[-len(is_force) :] = shift * is_force
 
     @property
     def has_large_images(self) -> bool:

@@ -133,6 +133,10 @@ class ActionCoding:
         ]
         return np.concatenate(reach, 1).tolist()
 
+    def are_symmetric(self) -> list[bool]:
+        """For each number of the Box parts, whether its bounds mirror each other around 0."""
+        return np.concatenate([part.low == -part.high for part in self.numbers]).tolist()
+
     def random_sample(self, mask: np.ndarray | None, generator: np.random.Generator) -> np.ndarray:
         """[1, columns], about as an untrained policy would draw it."""
         weights = (1 + generator.random(sum(self.choice_sizes))) * (1 if mask is None else mask)
