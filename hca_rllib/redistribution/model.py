@@ -19,6 +19,7 @@ from hca_rllib.redistribution.steps import Steps
 
 _MEMORY_STEPS = 500_000
 _REFIT_GROWTH = 0.08  # the weights are solved for again when the data have grown by this share
+_STALE_STEPS = 4096
 _REFIT_WORK = 4000  # a fit costs the cube of the features; each new step pays for this much of it
 _MINIBATCH_STEPS = 1024
 _LEARNING_RATE = 3e-3
@@ -158,10 +159,15 @@ class RewardModel(nn.Module):
         self.products.mul_(kept).add_(new.products)
         self.counts.mul_(kept).add_(new.counts)
         self.new_counts += new.counts
-        is_paid = self.products[:, REWARD, REWARD] > 0
-        has_grown = ((self.new_counts > _REFIT_GROWTH * self.counts) & is_paid).any()
-        if refits and has_grown and self.new_counts.sum() > self.features.size**3 / _REFIT_WORK:
+        if refits and self._is_refit_due():
             self.refit()
+
+    def _is_refit_due(self) -> bool:
+        is_paid, new_steps = self.products[:, REWARD, REWARD] > 0, self.new_counts.sum()
+        has_grown = ((self.new_counts > _REFIT_GROWTH * self.counts) & is_paid).any()
+        # Paydays may grow rare, while the policy goes on exploiting the model's errors.
+        is_stale = not is_paid[0] and self.new_counts[1] > 0 and new_steps >= _STALE_STEPS
+        return bool((has_grown or is_stale) and new_steps > self.features.size**3 / _REFIT_WORK)
 
     def refit(self) -> None:
         sums, groups = Sums(self.products, self.counts), self.features.group_sizes
