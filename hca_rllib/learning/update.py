@@ -23,6 +23,7 @@ from hca_rllib.networks.observations import fixed_size
 from hca_rllib.optimization.all_reduce import learner_count, learner_rank, sum_over_learners
 from hca_rllib.optimization.cuda_graphs import side_stream
 from hca_rllib.optimization.flat_adam import FlatAdam
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.settings import Schedule, Settings, value_at
 
 
@@ -46,7 +47,7 @@ class Updater(nn.Module):
     def _build_credit(self) -> None:
         agent, settings = self.agent, self.settings
         self.updates = 0
-        with self._seeded(0):
+        with self._seeded(0), one_thread():
             self.estimator = build_estimator(
                 settings.credit, agent.actions, agent.feature_size, settings, fixed_size(agent)
             )
@@ -63,7 +64,8 @@ class Updater(nn.Module):
     def use_spare_core(self) -> None:
         """Trains hindsight beside networks too small to use that core. For a lone learner."""
         if self._gradient.is_small:
-            self._spare_thread = ThreadPoolExecutor(1, "hindsight")
+            # Until a new thread asks for torch's limit on threads, LAPACK ignores it there.
+            self._spare_thread = ThreadPoolExecutor(1, "hindsight", torch.get_num_threads)
 
     def get_state(self) -> dict[str, Tensor]:
         state = {key: value.detach().cpu().clone() for key, value in self.state_dict().items()}

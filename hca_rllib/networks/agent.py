@@ -9,6 +9,7 @@ from hca_rllib.networks.layers import MLP
 from hca_rllib.networks.memory import MEMORY_SIZE, Memory
 from hca_rllib.networks.moments import Moments, ObservationNormalizer
 from hca_rllib.networks.spec import LOWEST_LOG_STD, MASKED_LOGIT, SPREAD_OFFSET, AgentSpec
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.settings import Settings
 
 __all__ = ["Agent", "AgentSpec", "Critic", "Observations"]
@@ -55,7 +56,7 @@ class Agent(nn.Module):
         self.recurrent = settings.recurrent
         self.normalizes = settings.normalize_observations and spec.vector_size > 0
         self.state_size = MEMORY_SIZE if settings.recurrent else 0
-        with torch.random.fork_rng(devices=[], enabled=seed is not None):
+        with torch.random.fork_rng(devices=[], enabled=seed is not None), one_thread():
             if seed is not None:
                 torch.default_generator.manual_seed(seed)
             self._build(settings)

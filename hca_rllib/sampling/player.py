@@ -1,10 +1,8 @@
 """The one episode player, for evaluation, videos and explanation."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
-import torch
 
 from hca_rllib.errors import UserError
 from hca_rllib.learning.fragment import Fragment
@@ -71,14 +69,3 @@ def _play_round(sampler: Sampler, wanted: int, max_steps: int, played: Episodes)
     played.cut += len(running)
     for row in sorted(finished):
         played.add(row, *finished[row])
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """On a busy machine, torch's threads wait for each other longer than they work."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

@@ -14,10 +14,11 @@ from hca_rllib.experiment_files.schema import resolve_config
 from hca_rllib.experiment_files.yaml_input import merged, parse_overrides
 from hca_rllib.experiments.lossless import Unsaved, require_saved
 from hca_rllib.experiments.run_folder import Run, settings_of
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.policy import Policy
 from hca_rllib.sampling.envs import make_vector_env, probe_env
 from hca_rllib.sampling.episodes import mean_info
-from hca_rllib.sampling.player import one_thread, play_episodes
+from hca_rllib.sampling.player import play_episodes
 from hca_rllib.settings import EnvSettings
 
 _MOST_COPIES = 64

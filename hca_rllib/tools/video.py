@@ -14,11 +14,12 @@ import numpy as np
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.files import write_atomically
 from hca_rllib.extras import require_extra
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.policy import Policy
 from hca_rllib.sampling.copies import Copies
 from hca_rllib.sampling.envs import Envs, probe_env
 from hca_rllib.sampling.makers import EnvMaker
-from hca_rllib.sampling.player import one_thread, play_episodes
+from hca_rllib.sampling.player import play_episodes
 from hca_rllib.settings import EnvSettings
 
 # Suffix: ffmpeg's codec and pixel format.

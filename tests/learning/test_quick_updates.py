@@ -1,10 +1,15 @@
 """What makes the update quick must not change what it computes."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
+from hca_rllib import open_run
 from hca_rllib.learning.minibatches import minibatches
 from hca_rllib.optimization.tracing import Traced
 from hca_rllib.sampling.loop import LocalTrainer
@@ -49,3 +54,15 @@ def test_a_spare_core_changes_no_bit(credit):
     for _ in range(3):
         assert alone.step()[1] == helped.step()[1]
     assert_close(alone.updater.get_state(), helped.updater.get_state(), rtol=0, atol=0)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_the_command_gives_the_same_state_on_one_core_and_on_all(tmp_path):
+    unlimited = {key: value for key, value in os.environ.items() if "NUM_THREADS" not in key}
+    every, states = sorted(os.sched_getaffinity(0)), []
+    for cores in every[:1], every:
+        out, pinned = tmp_path / str(len(cores)), ["taskset", "-c", ",".join(map(str, cores))]
+        train = [sys.executable, "-m", "hca_rllib.cli", "train", "Acrobot-v1", "--steps=9000"]
+        subprocess.run([*pinned, *train, f"--out={out}"], env=unlimited, check=True)
+        states.append(open_run(out).checkpoint().tensors)
+    assert_close(*states, rtol=0, atol=0, equal_nan=True)

@@ -8,7 +8,7 @@ from hca_rllib.errors import UserError
 from hca_rllib.logs.log import read_log
 from hca_rllib.logs.sources import is_log
 from hca_rllib.logs.table import Columns
-from hca_rllib.sampling.player import one_thread
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.tools.diagnose.diagnosis import diagnose_env
 from hca_rllib.tools.diagnose.log_diagnosis import diagnose_log
 from hca_rllib.tools.diagnose.request import is_run, read_request

@@ -7,7 +7,7 @@ from hca_rllib.experiments.run_folder import open_run
 from hca_rllib.logs.log import read_log
 from hca_rllib.logs.sources import is_log
 from hca_rllib.logs.table import Columns
-from hca_rllib.sampling.player import one_thread
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.tools.diagnose.request import is_run
 from hca_rllib.tools.explain.earnings import Earnings, explain_log
 from hca_rllib.tools.explain.episodes import Explanation, explain_run
