@@ -11,12 +11,11 @@ from logging.handlers import BufferingHandler
 from numbers import Real
 from typing import Any
 
-import torch
-
 from hca_rllib.errors import describe_error
 from hca_rllib.experiments.checkpoints import Checkpoint
 from hca_rllib.experiments.recorder import Recorder
 from hca_rllib.experiments.storage import Store
+from hca_rllib.optimization.threads import one_thread
 from hca_rllib.rllib.config import Job
 from hca_rllib.rllib.remote import is_lost_process
 from hca_rllib.rllib.trackers import Tracker, open_trackers
@@ -74,8 +73,7 @@ class Reporter:
     def _limit_threads(self, agent: Any) -> None:
         """Small networks gain little from threads, whose number would change the rounding."""
         if "OMP_NUM_THREADS" not in os.environ and not agent.has_large_images:
-            self._undo.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
+            self._undo.enter_context(one_thread())
 
     def add(self, env_steps: int, seconds: float, scalars: Mapping[str, Any]) -> None:
         """`seconds` is this batch's time."""
