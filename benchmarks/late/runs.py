@@ -1,5 +1,6 @@
 """Training runs with the settings that `hca train` gives them, kept on disk."""
 
+import json
 import time
 from contextlib import closing
 from dataclasses import dataclass
@@ -23,13 +24,13 @@ TUNING_SEEDS = 100, 101
 
 
 def train(task, changes, seed, steps):
-    """Mean returns and episode counts in `BINS` equal parts of the steps, and the CPU time."""
+    """A row for each batch, as `summarise` reads it."""
     config = load_experiment(task.env).trials[0].config
     if "train_batch_size_per_learner" in changes:
         config = config | {"rollout_fragment_length": "auto"}
     settings = Settings(**settings_of(Settings, config | changes))
     env = EnvSettings(env=task.env, reward_delay=task.delay)
-    totals, episodes, acting, clocks = np.zeros(BINS), np.zeros(BINS), [], []
+    batches, clocks = [], []
     with closing(LocalTrainer(env, settings, seed, config["num_envs_per_env_runner"])) as trainer:
         if stage := trainer.updater.redistributor:
             stage.register_forward_pre_hook(lambda *_: clocks.append(-time.process_time()))
@@ -37,17 +38,23 @@ def train(task, changes, seed, steps):
         started = time.process_time()
         while trainer.env_steps < steps:
             ended, scalars = trainer.step()
-            part = min((trainer.env_steps - 1) * BINS // steps, BINS - 1)
-            totals[part] += sum(ended.returns)
-            episodes[part] += len(ended.returns)
-            acting.append(scalars.get("redistribution_on", 0))
-        seconds = time.process_time() - started
+            played = trainer.env_steps, sum(ended.returns), len(ended.returns)
+            seconds = time.process_time() - started, sum(clocks)
+            batches.append([*played, float(scalars.get("redistribution_on", 0)), *seconds])
+    return batches
+
+
+def summarise(batches, steps):
+    """Returns and episode counts in `BINS` equal parts of the first `steps`, and the CPU time."""
+    last = next(index for index, batch in enumerate(batches) if batch[0] >= steps)
+    played, totals, episodes, acting, seconds, stage_seconds = np.array(batches[: last + 1]).T
+    parts = np.minimum((played - 1) * BINS // steps, BINS - 1).astype(int)
     return {
-        "totals": totals.tolist(),
-        "episodes": episodes.tolist(),
-        "acting": float(np.mean(acting)),
-        "seconds": seconds,
-        "stage_seconds": sum(clocks),
+        "totals": np.bincount(parts, totals, BINS),
+        "episodes": np.bincount(parts, episodes, BINS),
+        "acting": acting.mean(),
+        "seconds": seconds[-1],
+        "stage_seconds": stage_seconds[-1],
     }
 
 
@@ -85,13 +92,21 @@ class Store:
 
     def runs(self, task, changes, seeds, steps=None):
         steps = steps or task.steps
-        folder = self.folder / task.name / (label(changes) or "default")
+        folder = self.folder / task.title / (label(changes) or "default")
         seed_of = {f"{seed}-{steps}": seed for seed in seeds}
-        return load_or_compute(folder, seed_of, lambda n: train(task, changes, seed_of[n], steps))
+
+        def compute(name):
+            # Training does not know its budget, so a longer run holds every shorter one.
+            for path in folder.glob(f"{seed_of[name]}-*.json"):
+                if (batches := json.loads(path.read_text()))[-1][0] >= steps:
+                    return batches
+            return train(task, changes, seed_of[name], steps)
+
+        return [summarise(run, steps) for run in load_or_compute(folder, seed_of, compute)]
 
     def tuned_ppo(self, task):
         """Each candidate gets a third of the budget, and the best three all of it, anew."""
-        ranked = ppo_candidates()
+        task, ranked = task.tuned_on, ppo_candidates()
         for kept, seed, steps in zip((None, 3), TUNING_SEEDS, (task.steps // 3, None), strict=True):
             scores = [final_score(self.runs(task, c, [seed], steps)[0]) for c in ranked[:kept]]
             ranked = [ranked[index] for index in np.argsort(scores)[::-1]]

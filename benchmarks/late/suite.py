@@ -32,8 +32,9 @@ class Task:
         return self.env.rpartition("/")[2].rpartition("-")[0]
 
     @property
-    def name(self):
-        return f"{self.title}, {self.steps} steps"
+    def tuned_on(self):
+        """PPO's settings for MinAtar are chosen on one game, with the same delay."""
+        return replace(self, env=GAMES[0]) if self.env in GAMES else self
 
     @property
     def on_time(self):

@@ -28,8 +28,9 @@ from hca_rllib.settings import CreditSettings
 _MOST_STEPS = 1024  # of one batch, whose outcomes are summed
 _LONG_EPISODE = 1024
 _FEWEST_DECISIONS = 16
-# New decisions, as a share of the replay. It is idle when it is full and no outcome is bet on.
+# New decisions, as a share of the replay. It is idle while no outcome is bet on.
 _REFIT_AFTER, _REFIT_IDLE_AFTER = 0.15, 0.5
+_LONGEST_IDLE = 0.1  # of the run so far, which bounds how late a gate can open
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,10 +202,11 @@ class GatedCredit(GAECredit):
         return decisions, *at
 
     def _is_refit_due(self) -> bool:
-        size = int(self.replay.size)
-        is_idle = size == self.replay.capacity and not self.on_outcomes.chosen.any()
-        wanted = size * (_REFIT_IDLE_AFTER if is_idle else _REFIT_AFTER)
-        return size >= _FEWEST_DECISIONS and bool(self.replay.added - self.fitted_at >= wanted)
+        size, added = int(self.replay.size), int(self.replay.added)
+        wanted = size * _REFIT_AFTER
+        if not self.on_outcomes.chosen.any():
+            wanted = max(wanted, min(size * _REFIT_IDLE_AFTER, added * _LONGEST_IDLE))
+        return size >= _FEWEST_DECISIONS and added - int(self.fitted_at) >= wanted
 
     def _refit(self) -> None:
         self.fitted_at.copy_(self.replay.added)
