@@ -18,7 +18,6 @@ from benchmarks.learning.third_party import third_party
 from benchmarks.learning.trials import Store
 
 SECTIONS = sections.SECTIONS | {
-    "third-party-defaults": lambda store: third_party(store, baselines=False),
     "third-party": third_party,
     "ablation": ablation,
     "generated": lambda store: generated(store, arguments.tasks),

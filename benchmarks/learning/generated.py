@@ -4,6 +4,7 @@ import numpy as np
 
 from benchmarks.learning import suite
 from benchmarks.learning.sections import GATED, geometric, log_steps, table
+from benchmarks.learning.trials import GOAL
 from hca_envs import make_task
 
 
@@ -23,14 +24,37 @@ def generated(store, count):
         for name, group in sorted(groups.items())
     ]
     worst = [
-        [
-            f"{r['seed']}: {r['task'].cue}, {r['task'].payoff}, noise {r['task'].noise:.1f}",
-            *(_ending(r[who]) for who in ("ours", "ppo")),
-        ]
+        [_title(r), *(_ending(r[who]) for who in ("ours", "ppo"))]
         for r in sorted(results, key=lambda r: (r["log_ratio"], r["lead"]))[:5]
     ]
     header = ["Tasks", "Count", "Solved by `gated`", "Solved by PPO", "Ratio of steps"]
-    return f"{table(header, summary)}\n\n{table(['Worst tasks', '`gated`', 'PPO'], worst)}"
+    tables = (
+        table(header, summary),
+        table(["Worst tasks", "`gated`", "PPO"], worst),
+        _ended_behind(store, results),
+    )
+    return "\n\n".join(tables)
+
+
+def _ended_behind(store, results):
+    """Tells seed noise from a real loss, with fresh seeds wherever PPO ended well ahead."""
+    rows = []
+    for result in results:
+        if not result["ours"].solved_at and result["lead"] < -0.1:
+            task = suite.generated(result["seed"])
+            groups = (store.trials(task, s, [2, 3, 4]) for s in (GATED, suite.MONTE_CARLO_PPO))
+            ends = [", ".join(f"{_success(trial):.0%}" for trial in group) for group in groups]
+            rows.append([_title(result), *ends])
+    return table(["Behind at the end", "`gated`, seeds 2 to 4", "PPO"], rows)
+
+
+def _success(trial):
+    return GOAL if trial.solved_at else trial.last("successes")
+
+
+def _title(result):
+    task = result["task"]
+    return f"{result['seed']}: {task.cue}, {task.payoff}, noise {task.noise:.1f}"
 
 
 def _result(store, seed):
@@ -42,7 +66,7 @@ def _result(store, seed):
         "ours": ours,
         "ppo": ppo,
         "log_ratio": float(np.diff(log_steps(task, [ours, ppo]))[0]),
-        "lead": ours.last("successes") - ppo.last("successes"),
+        "lead": _success(ours) - _success(ppo),
     }
 
 

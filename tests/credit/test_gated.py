@@ -13,6 +13,7 @@ from hca_rllib.analysis.exact import Solution
 from hca_rllib.credit import Categorical, Gaussian, MultiCategorical, make_estimator
 from hca_rllib.credit.gated import outcomes
 from hca_rllib.credit.gated.classifier import RIDGE, Basis, Fit
+from hca_rllib.credit.gated.hunch import Hunch
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.learning.prepare import to_trajectories
@@ -138,6 +139,31 @@ def test_an_effects_gradient_is_the_mean_over_sampled_actions(family):
     actions = family.choose(many, family.noise(200_000))
     sampled = Scores(family, many).advantage(effect, actions) @ family.score(many, actions)
     assert_close(Scores(family, policy).gradient(effect), sampled / 200_000, atol=0.02, rtol=0.05)
+
+
+def test_a_push_aims_at_the_given_odds():
+    push = Scores(Categorical(2), torch.zeros(2)).toward(torch.tensor([1.0, -1]) * np.log(3))
+    assert_close(push, torch.tensor([0.25, -0.25]))
+
+
+@pytest.mark.parametrize("effect", [0, 0.2])
+def test_the_hunch_is_the_z_score_of_the_effect_on_the_return(effect):
+    """In one state that is the difference of two means over its standard error."""
+    torch.manual_seed(0)
+    count = 1000
+    signs = torch.tensor([1.0, -1]).repeat(count // 2)
+    returns = 7 * (torch.randn(count) + effect * signs / 2)
+    decisions = blank_decisions(
+        count,
+        weight=torch.ones(count),
+        variance=torch.full([count], 0.25),
+        score=torch.stack([signs, -signs], 1) / 2,
+    )
+    decisions.outcomes[:, outcomes.WHOLE.start] = returns
+    basis, hunch = Basis(3), Hunch(2)
+    hunch.update(Fit(basis, decisions))
+    z = (returns * signs).mean() / returns.std() * count**0.5
+    assert_close(hunch(basis(torch.zeros(3))), torch.stack([z, -z]), atol=0.01, rtol=0.01)
 
 
 def test_illegal_actions_are_not_explored():

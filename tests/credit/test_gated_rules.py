@@ -72,6 +72,10 @@ def test_the_push_goes_to_the_rarest_steps():
     assert_close(rules.patience(tensor([0.1, 1, 8, 64]), 0.1), tensor([0, 0, 0, 0.4]))
 
 
+def test_the_odds_ignore_faint_evidence_and_never_rule_an_action_out():
+    assert rules.leaning(tensor([0.9, -2, 2, 50])).tolist() == [0, -2, 2, 3.5]
+
+
 def test_a_quiet_batch_is_not_scaled_up():
     weight, share = rules.steady(tensor([60.0, 1]), tensor(0.5))
     assert_close(weight, tensor([2.0, 1]))

@@ -12,6 +12,7 @@ from hca_rllib.credit.gated import outcomes, rules
 from hca_rllib.credit.gated.bet import Bet, Prediction
 from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
 from hca_rllib.credit.gated.horizon import LAMBDAS, Horizon
+from hca_rllib.credit.gated.hunch import Hunch
 from hca_rllib.credit.gated.inputs import Inputs, Steps
 from hca_rllib.credit.gated.outcomes import GAE, WHOLE, LabelledRewards
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
@@ -69,6 +70,7 @@ class GatedCredit(GAECredit):
         # GAE is a bet too: that the critic and the discount leave nothing out.
         self.on_gae = Bet(actions.size, self.thresholds)
         self.on_outcomes = Bet(actions.size, self.thresholds)
+        self.hunch = Hunch(actions.size)
         for name in ("reward_unit", "information"):
             self.register_buffer(name, torch.zeros(()))
         for name in ("has_evidence", "has_long_episodes"):
@@ -101,7 +103,7 @@ class GatedCredit(GAECredit):
         if self.has_long_episodes:
             weight, step_share = rules.steady(weight, self.advantages.scale)
         push = rules.patience(odds, self.thresholds.patience) / weight
-        spread = push[..., None] * scores.toward_uniform
+        spread = push[..., None] * scores.toward(rules.leaning(self.hunch(states)))
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
@@ -212,6 +214,7 @@ class GatedCredit(GAECredit):
         self.fitted_at.copy_(self.replay.added)
         thresholds, decisions = self.thresholds, self.replay.decisions
         fit = Fit(self.basis, decisions)
+        self.hunch.update(fit)
         held_out = fit.held_out()
         z = z_scores(held_out, fit.surprises)
         confidence = rules.confidence(z, thresholds.significance)

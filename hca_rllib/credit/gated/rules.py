@@ -5,6 +5,7 @@ Rule 1, which picks the steps to study, is `credit.unusual.replay_odds`.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softshrink
 
 from hca_rllib.credit.gated import outcomes
 
@@ -66,13 +67,18 @@ def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
 
 
 def patience(odds: Tensor, budget: float) -> Tensor:
-    """Rule 8: stay undecided at the rarest steps until something is known about them.
+    """Rule 8: at the rarest steps, be no surer than the evidence about the whole return.
 
-    Gives a push toward the uniform policy that averages to at most `budget`. What is learned
-    elsewhere, or an early cost, could otherwise end an action before its payoff has shown.
+    Gives a push toward `leaning` that averages to at most `budget`. What is learned elsewhere, or
+    an early cost, could otherwise end an action before its payoff has shown.
     """
     is_rare = (odds >= 16).to(odds)
     return is_rare * (budget / is_rare.mean().clamp_min(1e-9)).clamp_max(1)
+
+
+def leaning(z: Tensor) -> Tensor:
+    """Rule 8's aim: log odds that follow the evidence, `z`, and never rule an action out."""
+    return (2 * softshrink(z, 1.0)).clamp(-3.5, 3.5)
 
 
 def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:

@@ -34,11 +34,15 @@ class Scores:
         moved = self._policy + step * effect * self._overlap * self._scale
         return self._family.expected_score(self._policy, moved) / step
 
+    def toward(self, log_odds: Tensor) -> Tensor:
+        """[..., P], the policy with these odds - π, over the legal choices. A Gaussian gets 0."""
+        is_legal = self.is_choice & (self._policy > _MASKED)
+        target = torch.where(is_legal, log_odds * self._overlap, self._policy)
+        return self._family.expected_score(self._policy, target) * self.is_choice
+
     @cached_property
     def toward_uniform(self) -> Tensor:
-        """[..., P], uniform - π over the legal choices. A Gaussian rules none out, and gets 0."""
-        uniform = torch.where(self.is_choice & (self._policy > _MASKED), 0.0, self._policy)
-        return self._family.expected_score(self._policy, uniform) * self.is_choice
+        return self.toward(self._policy.new_zeros(()))
 
     @cached_property
     def _neutral_variance(self) -> Tensor:

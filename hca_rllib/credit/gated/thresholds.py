@@ -18,7 +18,7 @@ class Thresholds:
     rest_significance: float = 3.25  # the z score at which the other rewards count in full
     rest_prior: float = 1.0  # the expected effect of the other rewards, relative to the known one
     exploration: float = 0.025  # the chance kept for other actions while that effect is unknown
-    patience: float = 0.02  # the mean push toward the uniform policy at the rarest steps
+    patience: float = 0.02  # the mean push toward the odds that the evidence gives, at rare steps
     gain: float = 30.0  # the size of hindsight's credit at an unusual step; GAE's is about 1
 
     @classmethod
