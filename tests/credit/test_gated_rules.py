@@ -73,7 +73,8 @@ def test_the_push_goes_to_the_rarest_steps():
 
 
 def test_the_odds_ignore_faint_evidence_and_never_rule_an_action_out():
-    assert rules.leaning(tensor([0.9, -2, 2, 50])).tolist() == [0, -2, 2, 3.5]
+    assert rules.leaning(tensor([[0.9, -2], [2, 50]])).tolist() == [[0, -2], [2, 3.5]]
+    assert rules.leaning(tensor([0.9, -2, 3, 50])).tolist() == [0, 0, 2, 3.5]
 
 
 def test_a_quiet_batch_is_not_scaled_up():

@@ -107,6 +107,12 @@ class Fit:
         """The standard deviation of that outcome, given the state."""
         return (self._shares @ (self.surprises @ mix).square()).sqrt().clamp_min(TINY)
 
+    def covariance(self, mix: Tensor) -> Tensor:
+        """[H, H] of that outcome's moments, from the noise that each state really has."""
+        sizes = self._score.square().mean(1).sqrt() * (self.surprises @ mix)
+        terms = self.features * sizes[:, None]
+        return terms.T @ terms
+
     def local_z(self, mix: Tensor) -> Tensor:
         """[H, P], the z score of that outcome's effect at each landmark."""
         variance = self.information / (self.information + RIDGE).square()

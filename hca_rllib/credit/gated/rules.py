@@ -3,6 +3,8 @@
 Rule 1, which picks the steps to study, is `credit.unusual.replay_odds`.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import softshrink
@@ -77,8 +79,11 @@ def patience(odds: Tensor, budget: float) -> Tensor:
 
 
 def leaning(z: Tensor) -> Tensor:
-    """Rule 8's aim: log odds that follow the evidence, `z`, and never rule an action out."""
-    return (2 * softshrink(z, 1.0)).clamp(-3.5, 3.5)
+    """Rule 8's aim: log odds [..., P] that follow the evidence, and never rule an action out.
+
+    With more actions, luck alone gives one of them a higher z score.
+    """
+    return (2 * softshrink(z, max(1, math.log2(z.shape[-1])))).clamp(-3.5, 3.5)
 
 
 def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:

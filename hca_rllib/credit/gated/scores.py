@@ -37,7 +37,7 @@ class Scores:
     def toward(self, log_odds: Tensor) -> Tensor:
         """[..., P], the policy with these odds - π, over the legal choices. A Gaussian gets 0."""
         is_legal = self.is_choice & (self._policy > _MASKED)
-        target = torch.where(is_legal, log_odds * self._overlap, self._policy)
+        target = torch.where(is_legal, log_odds / 2, self._policy)
         return self._family.expected_score(self._policy, target) * self.is_choice
 
     @cached_property
