@@ -148,7 +148,7 @@ def trap(name, steps, **knobs):
 TRAPS = [
     trap("Gain spread over noisy steps", 80_000),
     trap("The same, cost paid at once", 150_000, cost_step=0),
-    trap("Insurance against a rare loss", 80_000, payoff="insurance", gain=4, noise=0.3),
+    trap("Insurance against a rare loss", 150_000, payoff="insurance", gain=4, noise=0.3),
     trap(
         "Gain after 300 steps", 100_000, payoff="final", length=300, gain=10, noise=0, cost_step=0
     ),
