@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 # Probability zero in float32, yet finite, so that entropies and ratios stay numbers.
 MASKED_LOGIT = -1e4
-# A Gaussian's standard deviation stays from 0.02 to 1, in half ranges, and starts near 0.6.
+# A Gaussian's standard deviation stays from 0.02 to 1, in half ranges, and starts at 0.6 or less.
 LOWEST_LOG_STD = -4.0
 SPREAD_OFFSET = -2.0
 CLIP = 5.0  # on standard scores
