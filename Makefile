@@ -7,8 +7,10 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 demo: .venv/installed
 	$(BIN)/hca train demo
 
+# A Ray job looks for its cluster among all Rays on the machine, so those tests run alone.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore tests/experiments/test_submit.py
+	$(BIN)/pytest tests/experiments/test_submit.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
