@@ -12,10 +12,12 @@ from hca_envs import make_task
 from hca_rllib.analysis.exact import Solution
 from hca_rllib.credit import Categorical, Gaussian, MultiCategorical, make_estimator
 from hca_rllib.credit.gated import outcomes
+from hca_rllib.credit.gated.bet import Bet
 from hca_rllib.credit.gated.classifier import RIDGE, Basis, Fit
 from hca_rllib.credit.gated.hunch import Hunch
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting
 from hca_rllib.credit.gated.scores import Scores
+from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.learning.prepare import to_trajectories
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.settings import EnvSettings, Settings
@@ -164,6 +166,23 @@ def test_the_hunch_is_the_z_score_of_the_effect_on_the_return(effect):
     hunch.update(Fit(basis, decisions))
     z = (returns * signs).mean() / returns.std() * count**0.5
     assert_close(hunch(basis(torch.zeros(3))), torch.stack([z, -z]), atol=0.01, rtol=0.01)
+
+
+def test_the_return_overrules_gae_in_a_state_where_gae_shows_nothing():
+    """In the first state a cost cancels the discounted gain, so only the return shows the gain."""
+    torch.manual_seed(0)
+    inputs, state, acted = 5 * torch.eye(3)[:2], torch.arange(4000) % 2, torch.randint(2, [4000])
+    ones, seen = torch.ones(4000), torch.zeros(4000, outcomes.OUTCOME_COUNT)
+    seen[:, outcomes.GAE.start] = -acted * state + torch.randn(4000)
+    seen[:, outcomes.WHOLE.start] = seen[:, outcomes.GAE.start] + 0.5 * acted * (1 - state)
+    given = {"inputs": inputs[state], "score": torch.eye(2)[acted] - 0.5, "outcomes": seen}
+    basis, bet = Basis(3), Bet(2, Thresholds())
+    fit = Fit(basis, blank_decisions(4000, weight=ones, variance=ones / 4, **given))
+    chosen = outcomes.columns(outcomes.GAE)
+    bet.place(fit, fit.held_out(), chosen, chosen.float(), chosen.float())
+    said = bet(basis(inputs), torch.ones(2), torch.tensor([True, True]))
+    assert said.openness.tolist() == [1, 1]
+    assert said.rest[:, 1].tolist() == pytest.approx([0.5, 0], abs=0.03)
 
 
 def test_illegal_actions_are_not_explored():

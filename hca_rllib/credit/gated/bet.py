@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from hca_rllib.credit.gated import rules
 from hca_rllib.credit.gated.classifier import LANDMARKS, TINY, Encoded, Fit, evaluate, z_scores
-from hca_rllib.credit.gated.outcomes import OUTCOME_COUNT, WHOLE, columns
+from hca_rllib.credit.gated.outcomes import GAE, OUTCOME_COUNT, WHOLE, columns
 from hca_rllib.credit.gated.thresholds import Thresholds
 
 _LARGEST_Z = 5.0  # or overwhelming evidence at one state would open the gate at distant ones
@@ -60,9 +60,20 @@ class Bet(nn.Module):
         mix = self.chosen.copy_(chosen)
         if not chosen.any():
             return
+        rest = columns(WHOLE).to(mix) - mix
+        surprises = fit.surprises @ rest
+        self.rest_moments.copy_(fit.moments @ rest)
+        self.rest_variance.copy_(fit.mean(surprises.square()))
+        self.rest_is_clear.copy_(
+            z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
+        )
+
         best = (lead_z * mix).topk(_LEADS)
         self.confidence.copy_(confidence[best.indices[0]])
         alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
+        if self.rest_is_clear and chosen[GAE].all():
+            # Where a cost cancels a discounted gain, GAE shows nothing and the rest decides.
+            alone[-1] = rest
         self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
         local_z = torch.cat([fit.local_z(one) for one in alone], 1)
         self.evidence.copy_(local_z.abs().clamp_max(_LARGEST_Z).square())
@@ -71,14 +82,6 @@ class Bet(nn.Module):
         self.effect.copy_(fit.coefficients(mix))
         self.baseline.copy_(fit.baseline @ mix)
         self.noise.copy_(fit.noise(mix))
-
-        rest = columns(WHOLE).to(mix) - mix
-        surprises = fit.surprises @ rest
-        self.rest_moments.copy_(fit.moments @ rest)
-        self.rest_variance.copy_(fit.mean(surprises.square()))
-        self.rest_is_clear.copy_(
-            z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
-        )
 
     def forward(self, states: Encoded, attention: Tensor, is_choice: Tensor) -> Prediction:
         """`is_choice` [P] is false for the parameters of a Gaussian."""
