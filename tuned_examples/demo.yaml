@@ -5,4 +5,4 @@ seed: 1
 seeds: 2
 variants:
   default: {}
-  tuned-ppo: {credit: gae, lambda_: 1, entropy_coeff: 0.003, train_batch_size_per_learner: 1024}
+  tuned-ppo: {credit: gae, lambda_: 1, gamma: 0.999, lr: 0.001, entropy_coeff: 0.003}
