@@ -12,7 +12,12 @@ from hca_rllib.sampling.envs import probe_env
 from hca_rllib.settings import Settings
 
 GATED, DEFAULT_PPO = {"credit": "gated"}, {"credit": "gae"}
-PAPER_ESTIMATORS = "reward", "state", "return"
+# Without the threshold, each noisy reward adds the classifier's error.
+PAPER_ESTIMATORS = {
+    "reward": {"hindsight_threshold": 2.0},
+    "state": {"hindsight_threshold": 2.0},
+    "return": {},
+}
 # Every curve runs at least this far, so that a task that is solved can be seen to stay solved.
 SHOWN_STEPS = 40_000
 
@@ -62,8 +67,10 @@ def steps_to_solve(store, tasks):
 
 def paper_estimators(store, task):
     """Each gets PPO's budget, and the settings that suit PPO on most of these tasks."""
-    settings = {name: suite.MONTE_CARLO_PPO | {"credit": name} for name in PAPER_ESTIMATORS}
-    return {name: store.trials(task, own, store.seeds) for name, own in settings.items()}
+    return {
+        name: store.trials(task, suite.MONTE_CARLO_PPO | {"credit": name} | own, store.seeds)
+        for name, own in PAPER_ESTIMATORS.items()
+    }
 
 
 def other_estimators(store):
