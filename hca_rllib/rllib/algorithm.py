@@ -62,14 +62,19 @@ class HCA(AlgorithmBase):
         self.env_steps = 0
         self.reporter = Reporter(config.job, keeps_warnings=self.is_tune_trial)
         self.reset_rllib_state(config)
+        # Tune may set up two actors for one trial. Only the one that trains may touch its folder.
+        self._awaits_start = bool(config.job and self.is_tune_trial)
+        if not self._awaits_start:
+            self._start_or_end()
+
+    def _start_or_end(self) -> None:
+        self._awaits_start = False
         try:
             with plain_user_errors():
-                self._start(config)
+                self._start(self._given_config)
         except BaseException as error:
             self._end(error)
-            # A sweep's actor outlives its trial's failure, which `train_buffered` reports.
-            if not (config.job and self.is_tune_trial):
-                raise
+            raise
 
     def _start(self, given: HCAConfig) -> None:
         resumed = self.reporter.open()
@@ -140,8 +145,10 @@ class HCA(AlgorithmBase):
         """A sweep's trial writes its own rows, so Tune needs only a summary now and then."""
         if not self._given_config.job:
             return super().train_buffered(*args, **kwargs)
-        deadline = time.monotonic() + SWEEP_REPORT_EVERY_S
         try:
+            if self._awaits_start and self.reporter.status == "running":
+                self._start_or_end()
+            deadline = time.monotonic() + SWEEP_REPORT_EVERY_S
             while self.reporter.status == "running" and time.monotonic() < deadline:
                 self.train()
         except Exception as error:
