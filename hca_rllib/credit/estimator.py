@@ -24,6 +24,7 @@ class Credit:
     weight: Tensor  # one number or [N, T]; positive, and makes the credit free of units
     value_targets: Tensor | None = None  # [N, T]; None trains no critic
     step_share: Tensor | None = None  # of the policy's learning rate, if this batch deserves less
+    clip_scale: Tensor | None = None  # [N, T], of PPO's clip, where the credit deserves more trust
 
     def gradient(self, actions: ActionFamily, batch: Trajectories) -> Tensor:
         """[N, T, P], before `weight`."""
@@ -33,12 +34,14 @@ class Credit:
         return total + self.advantage[..., None] * actions.score(batch.policy, batch.actions)
 
     def weighted(self) -> dict[str, Tensor]:
-        """The `advantage` and `spread` arguments of `policy_loss`, whichever exist."""
+        """The `advantage`, `spread` and `clip_scale` of `policy_loss`, whichever exist."""
         terms = {}
         if self.advantage is not None:
             terms["advantage"] = self.advantage * self.weight
         if self.spread is not None:
             terms["spread"] = self.spread * self.weight[..., None]
+        if self.clip_scale is not None:
+            terms["clip_scale"] = self.clip_scale
         return terms
 
 

@@ -54,4 +54,5 @@ class MinibatchGradient:
             advantage=minibatch.get("advantage"),
             spread=minibatch.get("spread"),
             clip=self._settings.clip_param,
+            clip_scale=minibatch.get("clip_scale"),
         )

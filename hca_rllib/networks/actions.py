@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+Clip = float | Tensor  # how far a probability ratio may leave 1, for all steps or for each
+
 
 class ActionFamily(ABC):
     """`policy` is [..., size] in every method, and `e` is the score of the action taken."""
@@ -33,7 +35,7 @@ class ActionFamily(ABC):
         """E[e] when actions follow `hindsight`. For discrete actions this is h - π."""
 
     @abstractmethod
-    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: Clip) -> Tensor:
         """PPO's pessimistic objective for a credit vector, which is its gradient at new = old."""
 
     @abstractmethod
@@ -72,7 +74,7 @@ class Categorical(ActionFamily):
     def expected_score(self, policy: Tensor, hindsight: Tensor) -> Tensor:
         return hindsight.softmax(-1) - policy.softmax(-1)
 
-    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: Clip) -> Tensor:
         # The bound keeps the ratio finite for actions that the old policy all but ruled out.
         ratios = (new.log_softmax(-1) - old.log_softmax(-1)).clamp(max=20).exp()
         return pessimistic(ratios, credit, clip).sum(-1)
@@ -118,7 +120,7 @@ class MultiCategorical(Categorical):
         each = super().expected_score
         return torch.cat([each(*part) for part in self._parts(policy, hindsight)], -1)
 
-    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: Clip) -> Tensor:
         each = super().clipped_gain
         return torch.stack([each(a, b, c, clip) for a, b, c in self._parts(old, new, credit)]).sum(
             0
@@ -160,7 +162,7 @@ class Gaussian(ActionFamily):
         spread = (2 * (log_std - policy.chunk(2, -1)[1])).exp()
         return self.score(policy, mean) + torch.cat([torch.zeros_like(spread), spread], -1)
 
-    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: Clip) -> Tensor:
         # To first order, a parameter's move changes probabilities by move * sqrt(E[e²]).
         unit = self.score_variance(old).sqrt()
         return pessimistic(1 + (new - old) * unit, credit / unit, clip).sum(-1)
@@ -214,7 +216,7 @@ class Mixed(ActionFamily):
         parts = self._parts(policy, hindsight)
         return torch.cat([each.expected_score(*part) for each, *part in parts], -1)
 
-    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: float) -> Tensor:
+    def clipped_gain(self, old: Tensor, new: Tensor, credit: Tensor, clip: Clip) -> Tensor:
         parts = self._parts(old, new, credit)
         return torch.add(*(each.clipped_gain(*part, clip) for each, *part in parts))
 
@@ -230,6 +232,6 @@ class Mixed(ActionFamily):
         return torch.cat([each.shifted(*part) for each, *part in self._parts(policy, shift)], -1)
 
 
-def pessimistic(ratios: Tensor, credit: Tensor, clip: float) -> Tensor:
+def pessimistic(ratios: Tensor, credit: Tensor, clip: Clip) -> Tensor:
     """min(ρ g, clip(ρ) g): no gain from moving a probability further than `clip`."""
     return torch.minimum(ratios * credit, ratios.clamp(1 - clip, 1 + clip) * credit)

@@ -5,9 +5,10 @@ import torch
 from torch import tensor
 from torch.testing import assert_close
 
-from hca_rllib.credit import Categorical, make_estimator
+from hca_rllib.credit import Categorical, Gaussian, make_estimator
 from hca_rllib.credit.gated import rules
 from hca_rllib.credit.gated.outcomes import BY_LAG, BY_SIZE, FINAL, OUTCOME_COUNT, WHOLE
+from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.errors import UserError
 
@@ -22,7 +23,7 @@ def scores(values):
 
 def test_unusual_steps_are_replayed_first():
     odds = replay_odds(tensor([1.0] * 20 + [3, 6, 100]), 3)
-    assert odds[-4:].tolist() == [1 / 64, 1, 64, 64]
+    assert odds[-4:].tolist() == [1 / 64, 1, 4, 64]
     assert replay_odds(torch.full([20], 9.0), 3).tolist() == [1 / 8] * 20
 
 
@@ -30,10 +31,6 @@ def test_one_of_many_tests_needs_more_evidence():
     z = scores({FINAL.start: 3.75, WHOLE.start: 6, LAG: 4.5, SIZE: -9})
     expected = scores({FINAL.start: 0.25, WHOLE.start: 1})
     assert_close(rules.confidence(z, 3), expected)
-
-
-def test_gae_keeps_what_it_shows_itself():
-    assert rules.beats_gae(tensor([6, 6, 6]), tensor([3, 2, -5]), 2.5).tolist() == [0, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +44,7 @@ def test_gae_keeps_what_it_shows_itself():
 )
 def test_no_reward_is_chosen_twice(values, chosen):
     z = scores(values)
-    assert rules.clearest_split(z, z > 0, z > 0).nonzero()[:, 0].tolist() == chosen
+    assert rules.clearest_split(z, z > 0).nonzero()[:, 0].tolist() == chosen
 
 
 def test_a_gate_opens_over_one_deviation():
@@ -68,13 +65,27 @@ def test_the_worse_action_settles_near_the_floor():
     assert chance == pytest.approx(0.025, abs=0.002)
 
 
-def test_the_push_goes_to_the_rarest_steps():
-    assert_close(rules.patience(tensor([0.1, 1, 8, 64]), 0.1), tensor([0, 0, 0, 0.4]))
+def test_the_push_goes_to_rare_steps():
+    assert_close(rules.patience(tensor([0.1, 1, 8, 64]), 0.1), tensor([0, 0, 0.2, 0.2]))
+    assert rules.patience(tensor([1.0] * 99 + [8]), 0.1).max() == 2
 
 
 def test_the_odds_ignore_faint_evidence_and_never_rule_an_action_out():
-    assert rules.leaning(tensor([[0.9, -2], [2, 50]])).tolist() == [[0, -2], [2, 3.5]]
-    assert rules.leaning(tensor([0.9, -2, 3, 50])).tolist() == [0, 0, 2, 3.5]
+    assert rules.leaning(tensor([[0.4, -2], [2, 50]])).tolist() == [[0, -3], [3, 3.5]]
+    assert rules.leaning(tensor([0.9, -2, 2.5, 50])).tolist() == [0, -2, 3, 3.5]
+
+
+def test_an_unlikely_better_action_is_followed_faster():
+    chances, trust = tensor([1, 0.25, 0.001]), tensor([0, 0.5, 1])
+    assert_close(rules.boldness(chances, trust, 1), (tensor([1.0, 4, 10]), tensor([1.0, 2, 3])))
+    assert_close(rules.boldness(chances, trust, 0), (torch.ones(3), torch.ones(3)))
+
+
+def test_the_best_action_is_a_legal_one():
+    policy = tensor([[0.2, 0.3, 0.5], [0.4, 0.6, 0]]).log().clamp_min(-1e9)
+    effect = tensor([[1.0, 2, -3], [-2, -1, 9]])
+    assert_close(Scores(Categorical(3), policy).chance_of_best(effect), tensor([0.3, 0.6]))
+    assert Scores(Gaussian(1), torch.zeros(2)).chance_of_best(tensor([1.0, 2])) == 1
 
 
 def test_a_quiet_batch_is_not_scaled_up():

@@ -85,13 +85,14 @@ class GatedCredit(GAECredit):
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
         plain, by_lambda = self._plain_credit(batch)
-        if not (self.has_evidence or self.has_long_episodes):
+        steps, scores = self.inputs(batch), Scores(self.actions, batch.policy)
+        odds = replay_odds(steps.deviation, self.thresholds.unusual)
+        patience = rules.patience(odds, self.thresholds.patience)
+        has_hunch = self.fitted_at and scores.is_choice.any() and patience.any()
+        if not (has_hunch or self.has_evidence or self.has_long_episodes):
             return GatedBatch(**vars(plain), plain=plain, by_lambda=by_lambda)
         assert plain.advantage is not None
-        steps = self.inputs(batch)
-        states = self.basis(steps.inputs)
-        odds = replay_odds(steps.deviation, self.thresholds.unusual)
-        attention, scores = odds.clamp_max(1), Scores(self.actions, batch.policy)
+        states, attention = self.basis(steps.inputs), odds.clamp_max(1)
 
         def gradient(effect: Tensor, said: Prediction) -> Tensor:
             stakes, floor = said.effect.abs() + said.rest.abs(), self.thresholds.exploration
@@ -99,11 +100,10 @@ class GatedCredit(GAECredit):
             return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
         advantage, weight, openness = plain.advantage, plain.weight, None
-        step_share = None
+        step_share = clip_scale = None
         if self.has_long_episodes:
             weight, step_share = rules.steady(weight, self.advantages.scale)
-        push = rules.patience(odds, self.thresholds.patience) / weight
-        spread = push[..., None] * scores.toward(rules.leaning(self.hunch(states)))
+        spread = (patience / weight)[..., None] * scores.toward(rules.leaning(self.hunch(states)))
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
@@ -113,7 +113,12 @@ class GatedCredit(GAECredit):
             known, correction = self._doubly_robust(batch, steps, said)
             spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])
             advantage = advantage.lerp(correction, openness)
-            gain = self.thresholds.gain / (self.on_outcomes.size * self._unit)
+            boost, clip_scale = rules.boldness(
+                scores.chance_of_best(said.effect + said.rest),
+                attention * openness * scores.is_choice.all(),
+                self.thresholds.boldness,
+            )
+            gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
             weight = weight + gain * attention * openness
         return GatedBatch(
             advantage=advantage,
@@ -124,6 +129,7 @@ class GatedCredit(GAECredit):
             by_lambda=by_lambda,
             openness=openness,
             step_share=step_share,
+            clip_scale=clip_scale,
         )
 
     @torch.no_grad()
@@ -220,11 +226,9 @@ class GatedCredit(GAECredit):
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
         self.has_evidence.copy_(significant.any())
-        z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
-        leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
-        leads[outcomes.NEAR] = False
-        chosen = rules.clearest_split(z, significant, leads)
-        self.on_outcomes.place(fit, held_out, chosen, z * leads, confidence)
+        chosen = rules.clearest_split(z, significant)
+        is_far = ~outcomes.columns(outcomes.NEAR).to(z.device)
+        self.on_outcomes.place(fit, held_out, chosen, z * is_far, confidence)
         only_gae = significant & outcomes.columns(GAE).to(z.device)
         self.on_gae.place(fit, held_out, only_gae, z, confidence)
         self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from hca_rllib.credit.gated.classifier import LANDMARKS, TINY, Encoded, Fit
 from hca_rllib.credit.gated.outcomes import WHOLE, columns
 
-_RIDGE = 10.0  # an effect that is not yet significant is small beside the noise
+_RIDGE = 3.0  # an effect that is not yet significant is small beside the noise
 
 
 class Hunch(nn.Module):

@@ -23,27 +23,22 @@ def confidence(z: Tensor, significance: float) -> Tensor:
     return ((z - (significance**2 + penalty).sqrt()) / 1.5).clamp(0, 1).square()
 
 
-def beats_gae(z: Tensor, z_of_gae: Tensor, lead_over_gae: float) -> Tensor:
-    """Rule 3: leave to GAE the effects [K] that it shows well enough itself."""
-    return z > lead_over_gae * z_of_gae
+def clearest_split(z: Tensor, significant: Tensor) -> Tensor:
+    """Rule 3: count each reward once. Gives the outcomes [K] to credit, which may be none.
 
-
-def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
-    """Rule 4: count each reward once. Gives the outcomes [K] to credit, which may be none.
-
-    They are the significant ones that do not overlap the clearest far outcome among `leads`.
+    They are the significant ones that do not overlap the clearest far outcome.
     """
     shared = outcomes.NEAR, outcomes.FINAL
     splits = [(*shared, kind) for kind in (outcomes.BY_LAG, outcomes.BY_SIZE, outcomes.BY_MARKER)]
     masks = torch.stack([outcomes.columns(*kinds) for kinds in (*splits, [outcomes.WHOLE])])
     masks = masks.to(z.device)
-    far = leads & ~outcomes.columns(outcomes.NEAR, outcomes.GAE).to(z.device)
+    far = significant & ~outcomes.columns(outcomes.NEAR, outcomes.GAE).to(z.device)
     best = (masks * far * z).amax(1).argmax()
     return masks[best] & significant & far.any()
 
 
 def openness(local_z: Tensor, attention: Tensor, significance: float) -> Tensor:
-    """Rule 5: act only in the states where the effect is clear. Rises from 0 to 1.
+    """Rule 4: act only in the states where the effect is clear. Rises from 0 to 1.
 
     An ordinary step, whose `attention` is near 0, needs half as much evidence again: there are so
     many that one false alarm would displace much of GAE's credit.
@@ -52,7 +47,7 @@ def openness(local_z: Tensor, attention: Tensor, significance: float) -> Tensor:
 
 
 def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
-    """Rule 6: bet that the other rewards matter little, until evidence says otherwise.
+    """Rule 5: bet that the other rewards matter little, until evidence says otherwise.
 
     Gives the ridge for a normal prior on their effect, with `prior` as its standard deviation.
     """
@@ -60,7 +55,7 @@ def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
 
 
 def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
-    """Rule 7: keep every action alive while a bet is in doubt, so that the bet can be lost.
+    """Rule 6: keep every action alive while a bet is in doubt, so that the bet can be lost.
 
     Gives the size of a push toward the uniform policy. Against an `effect` [..., P] on the return,
     the other actions together settle at a chance of about `floor * doubt`.
@@ -69,21 +64,30 @@ def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
 
 
 def patience(odds: Tensor, budget: float) -> Tensor:
-    """Rule 8: at the rarest steps, be no surer than the evidence about the whole return.
+    """Rule 7: at rare steps, be no surer than the evidence about the whole return.
 
     Gives a push toward `leaning` that averages to at most `budget`. What is learned elsewhere, or
     an early cost, could otherwise end an action before its payoff has shown.
     """
-    is_rare = (odds >= 16).to(odds)
-    return is_rare * (budget / is_rare.mean().clamp_min(1e-9)).clamp_max(1)
+    is_rare = (odds >= 1.5).to(odds)
+    return is_rare * (budget / is_rare.mean().clamp_min(1e-9)).clamp_max(2)
 
 
 def leaning(z: Tensor) -> Tensor:
-    """Rule 8's aim: log odds [..., P] that follow the evidence, and never rule an action out.
+    """Rule 7's aim: log odds [..., P] that follow the evidence, and never rule an action out.
 
     With more actions, luck alone gives one of them a higher z score.
     """
-    return (2 * softshrink(z, max(1, math.log2(z.shape[-1])))).clamp(-3.5, 3.5)
+    return (2 * softshrink(z, max(1, math.log2(z.shape[-1])) / 2)).clamp(-3.5, 3.5)
+
+
+def boldness(chance: Tensor, trust: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+    """Rule 8: follow a clear effect quickly, even where the policy has all but dropped its action.
+
+    Gives factors for hindsight's credit and for PPO's clip. A policy gradient fades with the
+    `chance` of the better action, and the clip lets a small chance grow only by small steps.
+    """
+    return 1 / chance.clamp_min(1 / (1 + 9 * strength)), 1 + 2 * strength * trust
 
 
 def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:

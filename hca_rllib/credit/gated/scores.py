@@ -40,6 +40,12 @@ class Scores:
         target = torch.where(is_legal, log_odds / 2, self._policy)
         return self._family.expected_score(self._policy, target) * self.is_choice
 
+    def chance_of_best(self, effect: Tensor) -> Tensor:
+        """[...], π of the legal choice with the largest effect. A Gaussian gets 1."""
+        relative = effect / effect.abs().amax(-1, keepdim=True).clamp_min(1e-20)
+        # The floor keeps a legal choice above the masked ones.
+        return 1 - self.toward((-_MASKED * relative).clamp_min(_MASKED / 2)).amax(-1)
+
     @cached_property
     def toward_uniform(self) -> Tensor:
         return self.toward(self._policy.new_zeros(()))

@@ -12,14 +12,14 @@ from hca_rllib.settings.checks import is_number
 class Thresholds:
     unusual: float = UNUSUAL  # a step with a feature this many deviations out is always replayed
     lambda_significance: float = 2.0  # the z score by which another λ must lead the usual one
-    significance: float = 3.25  # the held-out z score at which an outcome tells the action
-    lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
+    significance: float = 2.5  # the held-out z score at which an outcome tells the action
     local_significance: float = 2.5  # the z score among similar states that opens a gate in full
     rest_significance: float = 3.25  # the z score at which the other rewards count in full
     rest_prior: float = 1.0  # the expected effect of the other rewards, relative to the known one
     exploration: float = 0.025  # the chance kept for other actions while that effect is unknown
-    patience: float = 0.02  # the mean push toward the odds that the evidence gives, at rare steps
+    patience: float = 0.04  # the mean push toward the odds that the evidence gives, at rare steps
     gain: float = 30.0  # the size of hindsight's credit at an unusual step; GAE's is about 1
+    boldness: float = 1.0  # how far an open gate lifts PPO's brakes on a choice
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
