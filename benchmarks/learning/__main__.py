@@ -14,10 +14,12 @@ from benchmarks.learning import sections
 from benchmarks.learning.ablation import ablation
 from benchmarks.learning.curves import draw_curves
 from benchmarks.learning.generated import generated
+from benchmarks.learning.papers import other_estimators
 from benchmarks.learning.third_party import third_party
 from benchmarks.learning.trials import Store
 
 SECTIONS = sections.SECTIONS | {
+    "other-estimators": other_estimators,
     "third-party": third_party,
     "ablation": ablation,
     "generated": lambda store: generated(store, arguments.tasks),

@@ -9,28 +9,33 @@ from benchmarks.learning.sections import GATED, log_steps, table
 
 WITHOUT = {
     "Nothing": {},
-    "Unusual steps first": {"unusual": 0.001},
-    "Significance": {"significance": 0},
-    "Lead over GAE": {"lead_over_gae": 0},
-    "Only where clear": {"local_significance": 0},
-    "The rest's evidence": {"rest_prior": 0, "rest_significance": 1e9},
-    "Exploration": {"exploration": 0},
-    "Patience": {"patience": 0},
+    "1, unusual steps first": {"unusual": 0.001},
+    "2, significance": {"significance": 0},
+    "4, only where clear": {"local_significance": 0},
+    "2 and 4": {"significance": 0, "local_significance": 0},
+    "5, the rest's evidence": {"rest_prior": 0, "rest_significance": 1e9},
+    "6, exploration": {"exploration": 0},
+    "7, patience": {"patience": 0},
+    "8, boldness": {"boldness": 0},
 }
-STEPS = 50_000
-SOLVED = [suite.HARD[2], suite.HARD[7], suite.TRAPS[0], suite.TRAPS[2]]
+STEPS = 80_000
+FIXED = [suite.HARD[2], suite.TRAPS[0], suite.TRAPS[2]]
+GENERATED = range(100, 120)
 
 
 def ablation(store):
-    tasks = [
-        replace(t, name=f"{t.name}, short", steps=STEPS, stops_when_solved=True) for t in SOLVED
-    ]
     control, rows = suite.ORDINARY[0], []
     for name, config in WITHOUT.items():
         settings = GATED | ({"credit_config": config} if config else {})
-        logs = [log_steps(task, store.trials(task, settings, store.seeds)).mean() for task in tasks]
+        logs = [_log_steps(store, task, settings, store.seeds) for task in FIXED]
+        logs.append([_log_steps(store, suite.generated(n), settings, [1]) for n in GENERATED])
         returns = [t.last("returns", 1) for t in store.trials(control, settings, store.seeds)]
-        rows.append(
-            [name, *(f"{np.exp(log) / 1000:.0f}" for log in logs), f"{np.mean(returns):.0f}"]
-        )
-    return table(["Without", *(task.name for task in SOLVED), f"{control.name}, return"], rows)
+        steps = (f"{np.exp(np.mean(log)) / 1000:.0f}" for log in logs)
+        rows.append([name, *steps, f"{np.mean(returns):.0f}"])
+    names = *(task.name for task in FIXED), f"{len(GENERATED)} generated tasks"
+    return table(["Without", *names, f"{control.name}, return"], rows)
+
+
+def _log_steps(store, task, settings, seeds):
+    short = replace(task, name=f"{task.name}, short", steps=STEPS, stops_when_solved=True)
+    return log_steps(short, store.trials(short, settings, seeds))

@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.learning import suite
-from benchmarks.learning.sections import SHOWN_STEPS, contenders, paper_estimators
+from benchmarks.learning.papers import paper_estimators
+from benchmarks.learning.sections import SHOWN_STEPS, contenders
 from hca_rllib.analysis.statistics import mean_band
 
 COLOURS = {

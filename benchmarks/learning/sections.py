@@ -12,12 +12,6 @@ from hca_rllib.sampling.envs import probe_env
 from hca_rllib.settings import Settings
 
 GATED, DEFAULT_PPO = {"credit": "gated"}, {"credit": "gae"}
-# Without the threshold, each noisy reward adds the classifier's error.
-PAPER_ESTIMATORS = {
-    "reward": {"hindsight_threshold": 2.0},
-    "state": {"hindsight_threshold": 2.0},
-    "return": {},
-}
 # Every curve runs at least this far, so that a task that is solved can be seen to stay solved.
 SHOWN_STEPS = 40_000
 
@@ -63,23 +57,6 @@ def steps_to_solve(store, tasks):
         rows.append(["Geometric mean", "", "", f"{geometric(np.mean(gains, 0)):.1f}", "", ""])
     header = ["Task", "`gated`", "Tuned PPO", "Ratio", "`gated` at the end", "PPO's λ, lr, entropy"]
     return table(header, rows)
-
-
-def paper_estimators(store, task):
-    """Each gets PPO's budget, and the settings that suit PPO on most of these tasks."""
-    return {
-        name: store.trials(task, suite.MONTE_CARLO_PPO | {"credit": name} | own, store.seeds)
-        for name, own in PAPER_ESTIMATORS.items()
-    }
-
-
-def other_estimators(store):
-    rows = []
-    for task in suite.HARD:
-        groups = contenders(store, task)[1], *paper_estimators(store, task).values()
-        rows.append([task.name, *(thousands(task, group) for group in groups)])
-    names = (f"`{name}`" for name in PAPER_ESTIMATORS)
-    return table(["Thousands of steps", "Tuned PPO", *names], rows)
 
 
 def traps(store):
@@ -199,6 +176,5 @@ SECTIONS = {
     "continuous-hard": lambda store: steps_to_solve(store, suite.CONTINUOUS_HARD),
     "continuous": lambda store: area_under_curve(store, suite.CONTINUOUS_ORDINARY),
     "memory": lambda store: area_under_curve(store, suite.MEMORY),
-    "other-estimators": other_estimators,
     "held-out": lambda store: steps_to_solve(store, suite.HELD_OUT),
 }

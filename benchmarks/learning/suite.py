@@ -131,12 +131,12 @@ MEMORY = [
 
 
 def generated(seed):
-    """Tasks 0 to 999 are for development, and 1000 to 1099 for the report."""
+    """Tasks below 2000 are for development, and 2000 to 2099 for the report."""
     task = diagnostic(f"Generated {seed}", "Generated", 300_000, task=seed)
     return replace(task, shared={"recurrent": make_task(task.env.env, task=seed).cue == "memory"})
 
 
-REPORT_SEEDS = range(1000, 1100)
+REPORT_SEEDS = range(2000, 2100)
 
 
 def trap(name, steps, **knobs):

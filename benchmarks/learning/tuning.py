@@ -1,18 +1,22 @@
-"""Picks PPO's settings for a task, on seeds that no result is reported on."""
+"""Picks settings for a task, on seeds that no result is reported on."""
 
 import numpy as np
 
 from benchmarks.learning.suite import PPO_GRID, TUNED_PPO
 
 # Every setting gets one seed, and the best four get two more.
-ROUNDS = [(len(PPO_GRID), [100]), (4, [100, 101, 102])]
+ROUNDS = [(None, [100]), (4, [100, 101, 102])]
 
 
 def tuned_ppo(store, task, score):
-    """`score(task, trial)` is higher for a better trial."""
     if task.name in TUNED_PPO and not store.retune:
         return TUNED_PPO[task.name]
-    ranked = PPO_GRID
+    return best_of(store, task, PPO_GRID, score)
+
+
+def best_of(store, task, grid, score):
+    """`score(task, trial)` is higher for a better trial."""
+    ranked = grid
     for kept, seeds in ROUNDS:
         ranked = sorted(
             ranked[:kept],

@@ -139,6 +139,17 @@ def test_the_loss_has_the_credit_as_its_gradient(random_batch, family):
     assert_close(gradient, batch.values[..., None] * score + spread)
 
 
+@pytest.mark.parametrize(
+    "credit", [{"advantage": torch.ones(3)}, {"spread": torch.tensor([[1.0, 0]] * 3)}]
+)
+def test_each_step_has_its_own_clip(credit):
+    """The ratio is 1.8 at every step, and the clips stop it at 1.2, at 1.6 and not at all."""
+    new, old = torch.tensor([[0.9, 0.1]] * 3).log(), torch.zeros(3, 2)
+    actions, scales = torch.zeros(3, dtype=torch.int64), torch.tensor([1.0, 3, 5])
+    loss = policy_loss(Categorical(2), new, old, actions, **credit, clip_scale=scales)
+    assert loss == pytest.approx(-(1.2 + 1.6 + 1.8) / 3)
+
+
 def test_credit_on_the_sampled_action_alone_is_ppo(random_batch):
     batch, family = random_batch(0), Categorical(3)
     arguments = (
