@@ -187,4 +187,7 @@ TUNED_PPO = {
     "umbrella_length 10": ppo(0.95, 3e-3, 0.003),
     **dict.fromkeys(["umbrella_length 25", "umbrella_distract 40"], ppo(0.7, 3e-3, 0.003)),
     "discounting_chain 3": ppo(1.0, 1e-2, 0.003),
+    "MultiEchelon": ppo(0.7, 3e-3, 0.1),
+    "InvManagement": MONTE_CARLO_PPO,
+    "Job shop ft06": ppo(0.95, 3e-3, 0.03),
 }
