@@ -234,4 +234,5 @@ class Mixed(ActionFamily):
 
 def pessimistic(ratios: Tensor, credit: Tensor, clip: Clip) -> Tensor:
     """min(ρ g, clip(ρ) g): no gain from moving a probability further than `clip`."""
-    return torch.minimum(ratios * credit, ratios.clamp(1 - clip, 1 + clip) * credit)
+    clipped = ratios.clamp(1 - clip, 1 + clip)  # type: ignore[arg-type]
+    return torch.minimum(ratios * credit, clipped * credit)
