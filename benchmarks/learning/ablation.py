@@ -17,6 +17,7 @@ WITHOUT = {
     "6, exploration": {"exploration": 0},
     "7, patience": {"patience": 0},
     "8, boldness": {"boldness": 0},
+    "10, lead over GAE": {"lead_over_gae": 0},
 }
 STEPS = 80_000
 FIXED = [suite.HARD[2], suite.TRAPS[0], suite.TRAPS[2]]

@@ -44,7 +44,11 @@ def test_one_of_many_tests_needs_more_evidence():
 )
 def test_no_reward_is_chosen_twice(values, chosen):
     z = scores(values)
-    assert rules.clearest_split(z, z > 0).nonzero()[:, 0].tolist() == chosen
+    assert rules.clearest_split(z, z > 0, z > 0).nonzero()[:, 0].tolist() == chosen
+
+
+def test_gae_keeps_what_it_shows_itself():
+    assert rules.beats_gae(tensor([6, 6, 6]), tensor([3, 2, -5]), 2.5).tolist() == [0, 1, 1]
 
 
 def test_a_gate_opens_over_one_deviation():

@@ -226,9 +226,11 @@ class GatedCredit(GAECredit):
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
         self.has_evidence.copy_(significant.any())
-        chosen = rules.clearest_split(z, significant)
-        is_far = ~outcomes.columns(outcomes.NEAR).to(z.device)
-        self.on_outcomes.place(fit, held_out, chosen, z * is_far, confidence)
+        z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
+        leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
+        leads[outcomes.NEAR] = False
+        chosen = rules.clearest_split(z, significant, leads)
+        self.on_outcomes.place(fit, held_out, chosen, z * leads, confidence)
         only_gae = significant & outcomes.columns(GAE).to(z.device)
         self.on_gae.place(fit, held_out, only_gae, z, confidence)
         self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))

@@ -23,16 +23,16 @@ def confidence(z: Tensor, significance: float) -> Tensor:
     return ((z - (significance**2 + penalty).sqrt()) / 1.5).clamp(0, 1).square()
 
 
-def clearest_split(z: Tensor, significant: Tensor) -> Tensor:
+def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
     """Rule 3: count each reward once. Gives the outcomes [K] to credit, which may be none.
 
-    They are the significant ones that do not overlap the clearest far outcome.
+    They are the significant ones that do not overlap the clearest far outcome among `leads`.
     """
     shared = outcomes.NEAR, outcomes.FINAL
     splits = [(*shared, kind) for kind in (outcomes.BY_LAG, outcomes.BY_SIZE, outcomes.BY_MARKER)]
     masks = torch.stack([outcomes.columns(*kinds) for kinds in (*splits, [outcomes.WHOLE])])
     masks = masks.to(z.device)
-    far = significant & ~outcomes.columns(outcomes.NEAR, outcomes.GAE).to(z.device)
+    far = leads & ~outcomes.columns(outcomes.NEAR, outcomes.GAE).to(z.device)
     best = (masks * far * z).amax(1).argmax()
     return masks[best] & significant & far.any()
 
@@ -98,3 +98,8 @@ def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:
     """
     quietness = 1 / (weight * usual_spread)
     return weight * quietness.clamp_max(1), (3 * quietness).clamp_max(1).square()
+
+
+def beats_gae(z: Tensor, z_of_gae: Tensor, lead_over_gae: float) -> Tensor:
+    """Rule 10: leave to GAE the effects [K] that it shows well enough itself."""
+    return z > lead_over_gae * z_of_gae
