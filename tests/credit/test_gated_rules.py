@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from hca_rllib.credit import Categorical, Gaussian, make_estimator
 from hca_rllib.credit.gated import rules
-from hca_rllib.credit.gated.outcomes import BY_LAG, BY_SIZE, FINAL, OUTCOME_COUNT, WHOLE
+from hca_rllib.credit.gated.outcomes import BY_LAG, BY_SIZE, FINAL, GAE, OUTCOME_COUNT, WHOLE
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.errors import UserError
@@ -47,8 +47,12 @@ def test_no_reward_is_chosen_twice(values, chosen):
     assert rules.clearest_split(z, z > 0, z > 0).nonzero()[:, 0].tolist() == chosen
 
 
-def test_gae_keeps_what_it_shows_itself():
-    assert rules.beats_gae(tensor([6, 6, 6]), tensor([3, 2, -5]), 2.5).tolist() == [0, 1, 1]
+def test_gae_keeps_the_decisions_that_it_credits_itself():
+    held_out, noise = torch.zeros(4, OUTCOME_COUNT), torch.ones(OUTCOME_COUNT)
+    held_out[:, FINAL.start] = tensor([6, 6, 6, -6])
+    held_out[:, GAE.start] = tensor([30, 20, -50, -30])
+    noise[GAE] = 10
+    assert rules.beyond_gae(held_out, noise, 2.5)[:, FINAL.start].tolist() == [0, 6, 6, 0]
 
 
 def test_a_gate_opens_over_one_deviation():

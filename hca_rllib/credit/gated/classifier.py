@@ -90,6 +90,7 @@ class Fit:
         self._smoother = torch.linalg.solve(gram, weighted.T)
         self.baseline = self.mean(decisions.outcomes)
         self.surprises = decisions.outcomes - evaluate(features, self.baseline)  # [M, K]
+        self.noises = (self._shares @ self.surprises.square()).sqrt().clamp_min(TINY)  # [K]
 
         self._design = (features[:, :, None] * self._score[:, None]).flatten(1)
         self.moments = (self._design.T @ self.surprises).unflatten(0, (LANDMARKS, -1))  # [H, P, K]

@@ -85,12 +85,16 @@ class GatedCredit(GAECredit):
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
         plain, by_lambda = self._plain_credit(batch)
-        steps, scores = self.inputs(batch), Scores(self.actions, batch.policy)
+        unchanged = GatedBatch(**vars(plain), plain=plain, by_lambda=by_lambda)
+        scores = Scores(self.actions, batch.policy)
+        is_active = self.has_evidence or self.has_long_episodes
+        if not (is_active or (self.fitted_at and scores.is_choice.any())):
+            return unchanged
+        steps = self.inputs(batch)
         odds = replay_odds(steps.deviation, self.thresholds.unusual)
         patience = rules.patience(odds, self.thresholds.patience)
-        has_hunch = self.fitted_at and scores.is_choice.any() and patience.any()
-        if not (has_hunch or self.has_evidence or self.has_long_episodes):
-            return GatedBatch(**vars(plain), plain=plain, by_lambda=by_lambda)
+        if not (is_active or patience.any()):
+            return unchanged
         assert plain.advantage is not None
         states, attention = self.basis(steps.inputs), odds.clamp_max(1)
 
@@ -115,9 +119,11 @@ class GatedCredit(GAECredit):
             advantage = advantage.lerp(correction, openness)
             boost, clip_scale = rules.boldness(
                 scores.chance_of_best(said.effect + said.rest),
-                attention * openness * scores.is_choice.all(),
+                attention * openness,
                 self.thresholds.boldness,
             )
+            if not scores.is_choice.all():
+                clip_scale = None
             gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
             weight = weight + gain * attention * openness
         return GatedBatch(
@@ -226,8 +232,9 @@ class GatedCredit(GAECredit):
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
         self.has_evidence.copy_(significant.any())
-        z_of_gae = z_scores(held_out, fit.surprises[:, GAE])
-        leads = significant & rules.beats_gae(z, z_of_gae, thresholds.lead_over_gae)
+        missed = rules.beyond_gae(held_out, fit.noises, thresholds.lead_over_gae)
+        z_missed = z_scores(missed, fit.surprises)
+        leads = significant & (rules.confidence(z_missed, thresholds.significance) > 0)
         leads[outcomes.NEAR] = False
         chosen = rules.clearest_split(z, significant, leads)
         self.on_outcomes.place(fit, held_out, chosen, z * leads, confidence)

@@ -100,6 +100,11 @@ def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:
     return weight * quietness.clamp_max(1), (3 * quietness).clamp_max(1).square()
 
 
-def beats_gae(z: Tensor, z_of_gae: Tensor, lead_over_gae: float) -> Tensor:
-    """Rule 10: leave to GAE the effects [K] that it shows well enough itself."""
-    return z > lead_over_gae * z_of_gae
+def beyond_gae(held_out: Tensor, noise: Tensor, lead_over_gae: float) -> Tensor:
+    """Rule 10: leave to GAE what it shows itself. Gives the predictions [M, K] that remain.
+
+    Each is compared with GAE's for the same decision, in units of their outcomes' `noise` [K].
+    One task can hold both a decision that GAE credits well and one that it misses.
+    """
+    clarity = held_out / noise
+    return held_out * (clarity.square() > lead_over_gae * clarity * clarity[:, outcomes.GAE])
