@@ -103,7 +103,9 @@ def test_the_algorithm_takes_the_gpu_and_its_checkpoint_opens_on_the_cpu(tmp_pat
     pytest.importorskip("ray")
     from hca_rllib import HCA, HCAConfig
 
-    algo = HCAConfig().environment("CartPole-v1").evaluation(evaluation_interval=1).build_algo()
+    # Small dense networks stay on the CPU, and one with memory does not.
+    config = HCAConfig().environment("CartPole-v1").training(recurrent=True)
+    algo = config.evaluation(evaluation_interval=1).build_algo()
     algo.train()
     assert algo.get_module().agent.initial_state(1).is_cuda
     algo.save_to_path(tmp_path)
