@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a later Python.
+PYTHON ?= python$(file <.python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -20,13 +21,13 @@ lint: .venv/installed-dev
 lowest: .venv/installed-dev
 	.ci/lowest
 
-# torch goes first and by its exact version, so that no other package chooses it.
 .venv/installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) torch==2.13.0
 	$(PIP) --editable .
 	touch $@
 
+# Box2D, for LunarLander, comes as source alone and does not say that it needs SWIG.
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[atari,benchmarks,dev,export,minari,mlflow,mujoco,optuna,s3,video,wandb]'
+	PATH="$(abspath $(BIN)):$$PATH" $(PIP) --no-build-isolation box2d-py
 	touch $@

@@ -1,6 +1,6 @@
 # From the repository's root:  docker build --file cluster/Dockerfile --tag hca-rllib:0.2.0 .
 # One image serves CPU and GPU nodes: PyPI's torch brings its own CUDA libraries.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # Ray's cloud launcher copies files into the container and reaches workers over SSH.
 # Debian drops old versions from its mirrors, so a pin would break the build.
@@ -10,7 +10,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 # torch has a layer of its own, so that a change to the code does not download it again.
-RUN pip install --no-cache-dir torch==2.13.0
+RUN pip install --no-cache-dir torch==2.16.0
 RUN --mount=type=bind,target=/source,rw \
     pip install --no-cache-dir --constraint /source/constraints.txt "/source[atari,s3]"
 

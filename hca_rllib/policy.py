@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +18,6 @@ from hca_rllib.sampling.action_coding import Numbers
 from hca_rllib.sampling.space_json import spaces_from_json
 from hca_rllib.sampling.spaces import MASK_KEY, BadOutput, Packed, Spaces
 
-Module = TypeVar("Module", bound=nn.Module)
-
 
 def load_policy(
     run: str | os.PathLike[str] | Run,
@@ -27,7 +25,7 @@ def load_policy(
     seed: int | None = None,
     *,
     encoder: Any = None,
-) -> "Policy":
+) -> Policy:
     """The policy of a run, from its `latest` or `best` checkpoint. `seed` fixes samples.
 
     `encoder` stands in for the run's own where that cannot be imported. It gets the saved weights.
@@ -53,7 +51,7 @@ class Policy:
     @classmethod
     def restore(
         cls, run: Run, checkpoint: Checkpoint, seed: int | None = None, encoder: Any = None
-    ) -> "Policy":
+    ) -> Policy:
         spaces = spaces_from_json(read_json(run.path / SPACES_FILE))
         settings = run.settings if encoder is None else replace(run.settings, encoder=encoder)
         agent = restored(Agent(spaces.spec, settings, seed=0), checkpoint, "agent")
@@ -175,7 +173,7 @@ def in_env_units(part: Numbers, samples: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(is_wide, rising - falling, values), gain * (rising + falling)
 
 
-def restored(module: Module, checkpoint: Checkpoint, part: str) -> Module:
+def restored[Module: nn.Module](module: Module, checkpoint: Checkpoint, part: str) -> Module:
     """`module` with the checkpoint's tensors for `part`, which is `agent` or `estimator`."""
     tensors = {
         key.removeprefix(f"{part}."): tensor

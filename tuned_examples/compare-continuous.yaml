@@ -1,4 +1,4 @@
-description: gated beside default PPO with continuous actions. Needs the benchmarks extra.
+description: gated beside default PPO with continuous actions. Needs box2d-py.
 seed: 1
 seeds: 5
 grid:

@@ -1,4 +1,4 @@
-description: gated beside tuned PPO on LunarLander paid at the end. Needs the benchmarks extra.
+description: gated beside tuned PPO on LunarLander paid at the end. Needs box2d-py.
 env: LunarLander-v3
 reward_delay: end
 steps: 150_000

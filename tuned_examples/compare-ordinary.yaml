@@ -1,4 +1,4 @@
-description: gated beside default PPO on ordinary control. Needs the benchmarks extra.
+description: gated beside default PPO on ordinary control. Needs box2d-py and minigrid.
 gamma: 0.99
 seed: 1
 seeds: 10

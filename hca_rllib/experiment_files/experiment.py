@@ -1,7 +1,5 @@
 """From a target and flags to the list of trials that they describe."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence

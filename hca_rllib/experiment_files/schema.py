@@ -3,8 +3,6 @@
 Keys, types and defaults come from the classes in `hca_rllib.settings`.
 """
 
-from __future__ import annotations
-
 import re
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -147,7 +145,7 @@ def _lost_boolean(given: Any, result: Any) -> bool:
     if isinstance(given, dict) and isinstance(result, dict):
         given, result = list(given.values()), list(result.values())
     if isinstance(given, list | tuple) and isinstance(result, list | tuple):
-        return any(map(_lost_boolean, given, result))
+        return any(map(_lost_boolean, given, result, strict=False))
     return isinstance(given, bool) and not isinstance(result, bool)
 
 

@@ -1,7 +1,5 @@
 """The keys that turn one run into several, and the trials that they describe."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """Settings from a file and from flags, joined, with the place where each was written."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """YAML text as plain Python values, with the line of each key."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Checkpoints: one safetensors file each, named by step count, with a checksum."""
 
-from __future__ import annotations
-
 import json
 import logging
 import zlib
@@ -129,7 +127,7 @@ def _mean_return(path: Path) -> float:
     try:
         with safe_open(path, framework="np") as file:
             return float(json.loads(file.metadata()["facts"])["mean_return"])
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
+    except SafetensorError, OSError, KeyError, TypeError, ValueError:
         return float("-inf")  # damaged, or saved before any episode had ended
 
 

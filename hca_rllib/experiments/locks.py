@@ -1,7 +1,5 @@
 """One writer at a time for a folder or a storage URI, however the last writer ended."""
 
-from __future__ import annotations
-
 import errno
 import secrets
 import time

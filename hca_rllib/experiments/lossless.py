@@ -4,8 +4,6 @@ Plain data is stored as it is. Anything else becomes a mapping with one tagged k
 `{"$float": "inf"}`, or `{"$keys": {"0": "low"}}` for a mapping whose keys are not all text.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

@@ -1,7 +1,5 @@
 """Reads what format 1 saved as if format 2 had. The files themselves stay as they are."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A run's rows of scalars, written to progress.jsonl and to TensorBoard together."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -1,7 +1,5 @@
 """Keeps a run's folder up to date while it trains: rows, checkpoints, the best policy, status."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

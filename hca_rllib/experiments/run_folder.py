@@ -12,8 +12,6 @@ SWEEP/sweep.json                  the experiment, and the names of its runs
 What `HCA.save_to_path` writes, and so a Tune checkpoint, is a run folder too.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

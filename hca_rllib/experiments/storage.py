@@ -1,7 +1,5 @@
 """Where results go: a folder, or a storage URI behind a local working copy."""
 
-from __future__ import annotations
-
 import atexit
 import logging
 import os
@@ -17,14 +15,13 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from hca_rllib.errors import UserError
 from hca_rllib.experiments.files import PARTIAL, write_atomically
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 OUTAGE_S = 900
 FIRST_ANSWER_S = 30
@@ -156,7 +153,7 @@ class Store:
 
         return self._remote(entries, folder) if self.uri else []
 
-    def _remote(self, operation: Callable[[Any, str], T], name: str) -> T:
+    def _remote[T](self, operation: Callable[[Any, str], T], name: str) -> T:
         """Runs `operation` on the file system and a file's path there, and waits out an outage."""
         from pyarrow import ArrowException
 

@@ -1,7 +1,5 @@
 """The trials of a user's own Tune experiment, read as runs from Tune's JSON files."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

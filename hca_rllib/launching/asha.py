@@ -3,8 +3,6 @@
 Tune's own ASHA judges each trial alone, which keeps lucky seeds and stops unlucky ones.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Connects to the cluster that RAY_ADDRESS names, or starts a Ray that stays on this machine."""
 
-from __future__ import annotations
-
 import logging
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Training from start to end: check, claim the folder, train, and say how it went."""
 
-from __future__ import annotations
-
 import logging
 import traceback
 from collections.abc import Callable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """Finds what is wrong with a trial's env, estimator or batch before anything is trained."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """`hca_rllib.train`."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys

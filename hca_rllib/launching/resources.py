@@ -1,7 +1,5 @@
 """What trials ask of a cluster, and refusals for what it could never give them."""
 
-from __future__ import annotations
-
 import logging
 import secrets
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Takes an output folder for an experiment, once it is sure that the folder holds no other."""
 
-from __future__ import annotations
-
 import logging
 import secrets
 import textwrap

@@ -1,7 +1,5 @@
 """Tune's search spaces and searchers. A searcher is told each draw's mean score over seeds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Sends an experiment to a cluster as a Ray job, with the user's code and this package."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

@@ -1,7 +1,5 @@
 """Runs an experiment's trials on Tune, from the driver's side."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import tempfile

@@ -4,8 +4,6 @@ A trial's whole state is its run folder. So a trial that pauses to be judged, or
 process, simply joins the queue again.
 """
 
-from __future__ import annotations
-
 import logging
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping

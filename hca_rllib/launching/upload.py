@@ -1,7 +1,5 @@
 """Gathers what a job needs into one folder: the user's code, this package and the experiment."""
 
-from __future__ import annotations
-
 import json
 import shutil
 from collections import Counter

@@ -19,7 +19,7 @@ _FRAME_REACH = 2.0  # how many typical ranges beyond that range a float pixel st
 _LARGEST_FLOAT_PIXEL = 100.0  # in standard deviations; one small sprite can reach about 50
 
 
-def make_image_encoder(shape: Sequence[int], floats: bool = False) -> "GridEncoder | FrameEncoder":
+def make_image_encoder(shape: Sequence[int], floats: bool = False) -> GridEncoder | FrameEncoder:
     """`floats` says that the pixels are not bytes, and so may have any scale and offset."""
     return (FrameEncoder if is_large_image(shape) else GridEncoder)(shape, floats)
 

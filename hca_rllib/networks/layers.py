@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-
-def orthogonal(layer: Layer, gain: float = 2**0.5) -> Layer:
+def orthogonal[Layer: (nn.Linear, nn.Conv2d)](layer: Layer, gain: float = 2**0.5) -> Layer:
     nn.init.orthogonal_(layer.weight, gain)
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)

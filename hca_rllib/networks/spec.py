@@ -52,14 +52,14 @@ class AgentSpec:
     def has_large_images(self) -> bool:
         return any(map(is_large_image, self.image_shapes))
 
-    def plain_weights(self, settings: "NetworkSettings") -> int | None:
+    def plain_weights(self, settings: NetworkSettings) -> int | None:
         """About how many weights the policy has, or None if it is more than dense layers."""
         if self.image_shapes or settings.recurrent or settings.encoder is not None:
             return None
         widths = [self.vector_size, *settings.fcnet_hiddens, sum(self.action_sizes)]
         return sum(a * b for a, b in pairwise(widths))
 
-    def action_family(self) -> "ActionFamily":
+    def action_family(self) -> ActionFamily:
         from hca_rllib.networks.actions import Categorical, Gaussian, Mixed, MultiCategorical
 
         if self.action_kind == "mixed":

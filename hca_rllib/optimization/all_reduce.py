@@ -1,11 +1,7 @@
 """Sums over all learners. With one learner these change nothing."""
 
-from typing import TypeVar
-
 import torch.distributed as dist
 from torch import Tensor
-
-Value = TypeVar("Value")
 
 
 def learner_count() -> int:
@@ -29,7 +25,7 @@ def max_over_learners(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def gather_from_learners(value: Value) -> list[Value]:
+def gather_from_learners[Value](value: Value) -> list[Value]:
     """Every learner's `value`, by rank. Every learner must call it."""
     values = [value] * learner_count()
     if len(values) > 1:

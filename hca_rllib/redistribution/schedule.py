@@ -54,7 +54,7 @@ class Schedule:
         lagged = sum(share * (first + last) / 2 for first, last, share in self.bands)
         return lagged + self.payday_share * (float(waits.float().mean()) - 1)
 
-    def is_like(self, other: "Schedule") -> bool:
+    def is_like(self, other: Schedule) -> bool:
         return (bool(self.bands), self.period) == (bool(other.bands), other.period)
 
     def paydays(self, steps: Steps) -> Tensor:

@@ -170,7 +170,7 @@ class ScheduleSearch:
             steps, features = self._steps.times(times), self._features[:, times]
             earned = torch.cat([features, steps.corrections[..., None]], -1)
             sums = sum_products(features, ledger.post(earned, steps), steps, schedule)
-            total = sums if total is None else Sums(*map(torch.add, total, sums))
+            total = sums if total is None else Sums(*map(torch.add, total, sums, strict=True))
         assert total is not None
         self._posted[schedule] = ledger, total, fit_on_time(total, self._group_sizes)
         return self._posted[schedule]

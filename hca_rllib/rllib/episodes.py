@@ -37,7 +37,7 @@ def _row_episodes(parts: Sequence[Fragment], spaces: Spaces) -> list[SingleAgent
         frames = [part.to("cpu").obs[key][0].numpy() for part in parts]
         obs[key] = np.concatenate([each[:-1] for each in frames])
         last[key] = np.concatenate([*(part.final_obs[key] for part in parts), frames[-1][-1:]])
-    stops = np.union1d(np.flatnonzero(terminated | truncated) + 1, [len(rewards)])
+    stops = np.union1d(np.flatnonzero(terminated | truncated) + 1, [len(rewards)]).tolist()
     episodes = []
     for index, (start, stop) in enumerate(zip([0, *stops], stops, strict=False)):
         packed = {k: np.concatenate([obs[k][start:stop], last[k][index][None]]) for k in obs}

@@ -112,7 +112,7 @@ class Copies(EnvGroup):
         self.use_memory(self.obs)
 
     @classmethod
-    def open(cls, maker: EnvMaker, spaces: Spaces, rows: range, seed: int) -> "Copies":
+    def open(cls, maker: EnvMaker, spaces: Spaces, rows: range, seed: int) -> Copies:
         copies: list[Copy] = []
         try:
             for index in rows:

@@ -279,7 +279,7 @@ def _copy_containers(value: Any) -> Any:
 class _Borrowed:
     """A vector env instance, which may hold processes. It has one user, and stays open."""
 
-    _in_use: ClassVar[WeakSet["_Borrowed"]] = WeakSet()
+    _in_use: ClassVar[WeakSet[_Borrowed]] = WeakSet()
 
     def __init__(self, env: Any) -> None:
         self.env = env

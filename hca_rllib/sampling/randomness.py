@@ -11,8 +11,8 @@ from gymnasium.utils import seeding
 
 
 def _swap_numpy(state: Any) -> Any:
-    outer = np.random.get_bit_generator()  # type: ignore[attr-defined]
-    np.random.set_bit_generator(state)  # type: ignore[attr-defined]
+    outer = np.random.get_bit_generator()
+    np.random.set_bit_generator(state)
     return outer
 
 

@@ -81,7 +81,7 @@ def serve(descriptor: int) -> None:
             except Exception as error:
                 answer = UserError(str(error) if isinstance(error, UserError) else repr(error))
             connection.send_bytes(cloudpickle.dumps(answer))
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         if service.copies:
             service.copies.close()
 

@@ -68,7 +68,7 @@ class Worker:
     def answer(self) -> Any:
         try:
             answer = self._connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             self.close()
             code = self._process.returncode
             raise WorkerDied(f"The env's process ended with exit code {code}") from None

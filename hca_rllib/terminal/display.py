@@ -1,7 +1,5 @@
 """Keeps the terminal for progress and warnings."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys

@@ -1,7 +1,5 @@
 """How each trial of an experiment stands, and the table that shows it."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -66,3 +66,19 @@ def test_the_command_gives_the_same_state_on_one_core_and_on_all(tmp_path):
         subprocess.run([*pinned, *train, f"--out={out}"], env=unlimited, check=True)
         states.append(open_run(out).checkpoint().tensors)
     assert_close(*states, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "hca/Combination-v0"])
+def test_every_replayed_gradient_of_a_run_is_autograds(env, monkeypatch):
+    replay, compared = Traced.__call__, []
+
+    def checked(traced, inputs):
+        compared.append(replay(traced, inputs))
+        assert_close(compared[-1], traced._function(inputs), atol=1e-4, rtol=1e-3)
+        return compared[-1]
+
+    monkeypatch.setattr(Traced, "__call__", checked)
+    trainer = LocalTrainer(EnvSettings(env=env), Settings(), seed=0)
+    for _ in range(6):
+        trainer.step()
+    assert len(compared) > 6

@@ -16,11 +16,11 @@ class Estimate(NamedTuple):
     margin: float
 
     @classmethod
-    def of(cls, samples: np.ndarray) -> "Estimate":
+    def of(cls, samples: np.ndarray) -> Estimate:
         mean, _, high = mean_interval(samples)
         return cls(mean, high - mean)
 
-    def minus(self, other: "Estimate") -> "Estimate":
+    def minus(self, other: Estimate) -> Estimate:
         return Estimate(self.mean - other.mean, np.hypot(self.margin, other.margin))
 
     def __str__(self) -> str:

@@ -79,7 +79,7 @@ def sum_covariances(
     variances += 1e-6 * len(recording.rewards) * widths**2
     products = regressors.whitening.T @ products * outcomes.unit
     parts = (part.split([1, bins, bins], -1) for part in (products, variances * outcomes.unit**2))
-    return Covariances(*map(Sums, *parts))
+    return Covariances(*map(Sums, *parts, strict=True))
 
 
 class _Outcomes:

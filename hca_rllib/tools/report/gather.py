@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +18,6 @@ from hca_rllib.experiments.lossless import as_text
 from hca_rllib.experiments.run_folder import SWEEP_FILE, Run, find_runs
 from hca_rllib.experiments.storage import is_uri
 from hca_rllib.settings.run import OBSERVING
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 _NO_PART_OF_A_METHOD = {*TASK_KEYS, *OBSERVING, "seed"}
 # A task's name gives these whenever they are set, since they change what a score means.
@@ -85,7 +82,9 @@ def changed_envs(seeds: Sequence[Seed]) -> list[str]:
     return notes
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def grouped[Item, Key: Hashable](
+    items: Iterable[Item], key: Callable[[Item], Key]
+) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
