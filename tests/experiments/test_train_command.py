@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,7 @@ def test_a_users_env_trains_to_its_optimum(hca, check_curve):
     assert (status, run.status) == (0, "finished")
     assert run.progress()[0]["return"] < 2.5 < 3.9 < run.progress()[-1]["return"]
     assert "Finished 10,240 steps" in output
-    assert run.settings.lr == 0.01 and run.versions["torch"] == torch.__version__
+    assert run.settings.lr == 0.01 and run.versions["torch"] == version("torch")
     check_curve(run)
 
 

@@ -13,7 +13,7 @@ class Thresholds:
     unusual: float = UNUSUAL  # a step with a feature this many deviations out is always replayed
     lambda_significance: float = 2.0  # the z score by which another λ must lead the usual one
     significance: float = 2.5  # the held-out z score at which an outcome tells the action
-    lead_over_gae: float = 2.5  # hindsight needs this many times GAE's z score to replace it
+    lead_over_gae: float = 2.5  # in a state, hindsight must be this many times as clear as GAE
     local_significance: float = 2.5  # the z score among similar states that opens a gate in full
     rest_significance: float = 3.25  # the z score at which the other rewards count in full
     rest_prior: float = 1.0  # the expected effect of the other rewards, relative to the known one
