@@ -131,12 +131,15 @@ MEMORY = [
 
 
 def generated(seed):
-    """Tasks below 2000 are for development, and 2000 to 2099 for the report."""
+    """Tasks below 3000 are for development, and 3000 to 3099 for the report."""
     task = diagnostic(f"Generated {seed}", "Generated", 300_000, task=seed)
     return replace(task, shared={"recurrent": make_task(task.env.env, task=seed).cue == "memory"})
 
 
-REPORT_SEEDS = range(2000, 2100)
+REPORT_SEEDS = range(3000, 3100)
+# For each cue, the first three with a cost above 0.3 at a lag of 8 or more, noise below 0.75, and a
+# payoff that is a rare loss or is spread.
+HIDDEN_GAINS = 395, 600, 725, 391, 436, 856, 977, 992, 1192, 188, 323, 428, 1434, 1679, 1894
 
 
 def trap(name, steps, **knobs):

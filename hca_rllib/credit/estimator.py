@@ -23,7 +23,7 @@ class Credit:
     spread: Tensor | None = None  # [N, T, P], credit that is spread over all actions
     weight: Tensor  # one number or [N, T]; positive, and makes the credit free of units
     value_targets: Tensor | None = None  # [N, T]; None trains no critic
-    step_share: Tensor | None = None  # of the policy's learning rate, if this batch deserves less
+    step_share: Tensor | None = None  # a factor for the policy's learning rate on this batch
     clip_scale: Tensor | None = None  # [N, T], of PPO's clip, where the credit deserves more trust
 
     def gradient(self, actions: ActionFamily, batch: Trajectories) -> Tensor:

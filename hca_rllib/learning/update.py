@@ -172,8 +172,8 @@ class Updater(nn.Module):
             history.append(result["losses"].clone())
         metrics = dict(zip(LOSSES, torch.stack(history).mean(0), strict=False))
         metrics["kl"] = self._divergence(minibatch, result["policy"])
-        if self.pace is not None:
-            metrics["policy_lr"] = self.pace.share * self.optimizer.lr
+        if self.pace is not None and share is not None:
+            metrics["policy_lr"] = share * self.optimizer.lr
             self.pace.update(metrics["kl"])
         return metrics
 

@@ -109,5 +109,5 @@ def _call_directly(node: Any) -> None:
 
 
 def _tanh(inputs: Tensor) -> Tensor:
-    """Torch's own takes three times as long as its sigmoid."""
+    """Torch's own takes twice as long as its sigmoid."""
     return torch.add(inputs.new_full((), -1), (inputs + inputs).sigmoid_(), alpha=2)

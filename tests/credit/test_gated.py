@@ -13,7 +13,8 @@ from hca_rllib.analysis.exact import Solution
 from hca_rllib.credit import Categorical, Gaussian, MultiCategorical, make_estimator
 from hca_rllib.credit.gated import outcomes
 from hca_rllib.credit.gated.bet import Bet
-from hca_rllib.credit.gated.classifier import RIDGE, Basis, Fit
+from hca_rllib.credit.gated.choice import Choice, choose_outcomes
+from hca_rllib.credit.gated.classifier import RIDGE, Basis, Fit, z_scores
 from hca_rllib.credit.gated.hunch import Hunch
 from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting
 from hca_rllib.credit.gated.scores import Scores
@@ -179,10 +180,41 @@ def test_the_return_overrules_gae_in_a_state_where_gae_shows_nothing():
     basis, bet = Basis(3), Bet(2, Thresholds())
     fit = Fit(basis, blank_decisions(4000, weight=ones, variance=ones / 4, **given))
     chosen = outcomes.columns(outcomes.GAE)
-    bet.place(fit, fit.held_out(), chosen, chosen.float(), chosen.float())
+    bet.place(fit, fit.held_out(), Choice(chosen, chosen.float()), chosen.float())
     said = bet(basis(inputs), torch.ones(2), torch.tensor([True, True]))
     assert said.openness.tolist() == [1, 1]
     assert said.rest[:, 1].tolist() == pytest.approx([0.5, 0], abs=0.03)
+
+
+@pytest.mark.parametrize("loss_chance", [0, 0.2])
+def test_a_cost_by_its_lag_and_a_loss_by_its_size_each_count_once(loss_chance):
+    """Acting costs 1, which shows in two splits. In the second state it averts a loss of 10."""
+    torch.manual_seed(0)
+    count, lag, size = 8000, outcomes.BY_LAG.start, outcomes.BY_SIZE.start
+    inputs, state, acted = 5 * torch.eye(3)[:2], torch.arange(count) % 2, torch.randint(2, [count])
+    ones, seen = torch.ones(count), torch.zeros(count, outcomes.OUTCOME_COUNT)
+    seen[:, lag] = -acted
+    seen[:, size] = -acted + torch.randn(count)
+    seen[:, size + 1] = -10 * (torch.rand(count) < loss_chance) * state * (1 - acted)
+    seen[:, outcomes.WHOLE.start] = seen[:, size] + seen[:, size + 1] + 30 * torch.randn(count)
+    given = {"inputs": inputs[state], "score": torch.eye(2)[acted] - 0.5, "outcomes": seen}
+    basis = Basis(3)
+    fit = Fit(basis, blank_decisions(count, weight=ones, variance=ones / 4, **given))
+    held_out = fit.held_out()
+    mix, _ = choose_outcomes(fit, held_out, z_scores(held_out, fit.surprises), Thresholds())
+    effect = basis(inputs).features @ fit.coefficients(mix)
+    assert effect[:, 1].tolist() == pytest.approx([-1, 10 * loss_chance - 1], abs=0.25)
+
+
+def test_steps_with_an_open_gate_stay_longer_in_the_replay():
+    history = list(batches("DelayedEffect", 8, length=30, noise=2, cued=True))
+    with_it, without = (
+        taught(history, credit_config={"retention": size})[0].replay.decisions for size in (3, 0)
+    )
+    extra, is_decision = with_it.priority - without.priority, with_it.inputs[:, -1] > 0
+    first, *_, last = extra[is_decision]
+    assert first == 0 and 2 < last <= 3.001  # the gate opens in between
+    assert extra[~is_decision].median() == 0
 
 
 def test_illegal_actions_are_not_explored():

@@ -47,6 +47,17 @@ def test_no_reward_is_chosen_twice(values, chosen):
     assert rules.clearest_split(z, z > 0, z > 0).nonzero()[:, 0].tolist() == chosen
 
 
+@pytest.mark.parametrize(
+    ("own", "shared", "expected"),
+    [((1, 4), 0, [1, 1]), ((0, 3), 1, [0, 1]), ((2, 2), 1, [0.75, 0.75])],
+)
+def test_rewards_that_two_sums_share_count_once(own, shared, expected):
+    """`own` and `shared` are the variances of independent rewards."""
+    assert rules.union(tensor(own).float().diag() + shared).tolist() == pytest.approx(
+        expected, abs=1e-4
+    )
+
+
 def test_gae_keeps_the_decisions_that_it_credits_itself():
     held_out, noise = torch.zeros(4, OUTCOME_COUNT), torch.ones(OUTCOME_COUNT)
     held_out[:, FINAL.start] = tensor([6, 6, 6, -6])
@@ -87,6 +98,32 @@ def test_an_unlikely_better_action_is_followed_faster():
     chances, trust = tensor([1, 0.25, 0.001]), tensor([0, 0.5, 1])
     assert_close(rules.boldness(chances, trust, 1), (tensor([1.0, 4, 10]), tensor([1.0, 2, 3])))
     assert_close(rules.boldness(chances, trust, 0), (torch.ones(3), torch.ones(3)))
+
+
+def test_the_policy_takes_longer_steps_as_hindsight_takes_over():
+    assert rules.stride(tensor([0, 0.25, 0.9]), 1).tolist() == [1, 1.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("signs", "states", "stakes", "expected"),
+    [
+        ([1, 2, 1], [0, 1, 1], [1, 1, 1], 1),
+        ([1, -1, 1], [0, 1, 0], [1, 1, 1], 0),  # it tells the states apart
+        ([1, 1, 1], [0, 0, 0], [1, 1, 1], 0),  # there is only one
+        ([1, 1, -1], [0, 1, 1], [1, 1, 0], 1),
+        ([1, 1, 1], [0, 1, 1], [0, 0, 0], 0),
+    ],
+)
+def test_a_bet_is_blind_if_it_treats_different_states_alike(signs, states, stakes, expected):
+    effect, features = tensor(signs)[:, None] * tensor([1.0, -1]), torch.eye(2)[states]
+    found = rules.blindness(effect, features, tensor(stakes).float())
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_bet_that_the_other_rewards_turn_is_explored_more():
+    effect, rest = tensor([1.0, -1]), tensor([[0.5, -0.5], [-0.5, 0.5], [-2, 2]])
+    floor = rules.cautious_floor(0.025, rules.is_overruled(effect, rest), 1)
+    assert_close(floor, tensor([0.025, 0.025, 0.25]))
 
 
 def test_the_best_action_is_a_legal_one():

@@ -44,6 +44,10 @@ def test_the_default_chooses_between_near_and_far(task):
     assert train(task, {}, seed=0, steps=12_000).successes[-1] >= 0.9
 
 
+def test_the_default_finds_a_gain_that_a_clear_cost_hides():
+    assert train(suite.generated(992), {}, seed=0, steps=200_000).solved_at
+
+
 def test_the_default_keeps_up_with_ppo_on_cartpole():
     task = suite.ORDINARY[0]
     ours, theirs = (  # one seed's area varies by a tenth

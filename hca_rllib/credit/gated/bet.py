@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from hca_rllib.credit.gated import rules
+from hca_rllib.credit.gated.choice import Choice
 from hca_rllib.credit.gated.classifier import LANDMARKS, TINY, Encoded, Fit, evaluate, z_scores
-from hca_rllib.credit.gated.outcomes import GAE, OUTCOME_COUNT, WHOLE, columns
+from hca_rllib.credit.gated.outcomes import FINAL, GAE, OUTCOME_COUNT, WHOLE, columns
 from hca_rllib.credit.gated.thresholds import Thresholds
 
 _LARGEST_Z = 5.0  # or overwhelming evidence at one state would open the gate at distant ones
@@ -22,11 +23,12 @@ class Prediction(NamedTuple):
     effect: Tensor  # on the chosen outcomes
     rest: Tensor  # on all other rewards
     doubt: Tensor  # the share of the prior uncertainty about `rest` that remains
+    distrust: Tensor  # from 0 to 1, how likely `rest` is to matter all the same
     baseline: Tensor  # the mean of the chosen outcomes
 
 
 class Bet(nn.Module):
-    chosen: Tensor  # [K], 1 for the outcomes that are bet on
+    chosen: Tensor  # [K], how much of each outcome is bet on
     confidence: Tensor
     leads: Tensor  # [H, _LEADS, P]
     evidence: Tensor  # [H, _LEADS * P], the leads' squared z scores at each landmark
@@ -53,12 +55,9 @@ class Bet(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("rest_is_clear", torch.tensor(False))
 
-    def place(
-        self, fit: Fit, held_out: Tensor, chosen: Tensor, lead_z: Tensor, confidence: Tensor
-    ) -> None:
-        """`lead_z` [K] is 0 for outcomes that may not lead."""
-        mix = self.chosen.copy_(chosen)
-        if not chosen.any():
+    def place(self, fit: Fit, held_out: Tensor, choice: Choice, confidence: Tensor) -> None:
+        mix = self.chosen.copy_(choice.mix)
+        if not mix.any():
             return
         rest = columns(WHOLE).to(mix) - mix
         surprises = fit.surprises @ rest
@@ -68,10 +67,10 @@ class Bet(nn.Module):
             z_scores(held_out @ rest, surprises) > self.thresholds.rest_significance
         )
 
-        best = (lead_z * mix).topk(_LEADS)
-        self.confidence.copy_(confidence[best.indices[0]])
+        best = (choice.lead_z * (mix > 0)).topk(_LEADS)
+        self.confidence.copy_(confidence[best.indices].mul(best.values > 0).max())
         alone = torch.eye(OUTCOME_COUNT).to(mix)[best.indices] * (best.values > 0)[:, None]
-        if self.rest_is_clear and chosen[GAE].all():
+        if self.rest_is_clear and mix[GAE].all():
             # Where a cost cancels a discounted gain, GAE shows nothing and the rest decides.
             alone[-1] = rest
         self.leads.copy_(torch.stack([fit.coefficients(one) for one in alone], 1))
@@ -86,21 +85,35 @@ class Bet(nn.Module):
     def forward(self, states: Encoded, attention: Tensor, is_choice: Tensor) -> Prediction:
         """`is_choice` [P] is false for the parameters of a Gaussian."""
         features, neighbours, information = states
-        squares = features.square()
-        leads = torch.tensordot(features, self.leads, 1).abs().amax(-1)
+        squares, effect = features.square(), features @ self.effect
+        lead = torch.tensordot(features, self.leads, 1).abs().flatten(-2).amax(-1)
+        local_z = (neighbours @ self.evidence).amax(-1).sqrt()
+        openness = rules.openness(local_z, attention, self.thresholds.local_significance)
+        blindness = self._blindness(effect, features, openness * attention * lead.square())
         # A fitted variance can come out too low, and even below zero.
         variance = evaluate(features, self.rest_variance).maximum(self.rest_variance[0] / 2)
         # With more actions, it is likelier that noise alone favours one of them.
-        prior = self.thresholds.rest_prior * leads.amax(-1) / max(1, math.log2(len(is_choice)))
+        prior = self.thresholds.rest_prior * lead / max(1, math.log2(len(is_choice)))
+        prior *= 1 + self.thresholds.caution * blindness
         ridge = rules.rest_ridge(prior, variance, self.rest_is_clear)[..., None]
         shrunk = features / (information + ridge)
-        local_z = (neighbours @ self.evidence).amax(-1).sqrt()
+        # A Gaussian drifts without end along any slope, so a faint one is left out.
+        rest = shrunk @ self.rest_moments * (is_choice | self.rest_is_clear)
         return Prediction(
-            openness=self.confidence
-            * rules.openness(local_z, attention, self.thresholds.local_significance),
-            effect=features @ self.effect,
-            # A Gaussian drifts without end along any slope, so a faint one is left out.
-            rest=shrunk @ self.rest_moments * (is_choice | self.rest_is_clear),
+            openness=self.confidence * openness,
+            effect=effect,
+            rest=rest,
             doubt=((shrunk * ridge * features).sum(-1) / squares.sum(-1).clamp_min(TINY)).sqrt(),
+            distrust=blindness.maximum(rules.is_overruled(effect, rest) * self._is_untested),
             baseline=evaluate(features, self.baseline),
         )
+
+    @property
+    def _is_untested(self) -> Tensor:
+        """Whether the bet leaves out rewards whose effect has not shown yet. GAE blends them in."""
+        return ~(self.rest_is_clear | self.chosen[WHOLE].any() | self.chosen[GAE].any())
+
+    def _blindness(self, effect: Tensor, features: Tensor, stakes: Tensor) -> Tensor:
+        flat = effect.flatten(0, -2), features.flatten(0, -2), stakes.flatten()
+        # A final reward is no cost of something that comes later.
+        return rules.blindness(*flat) * self._is_untested * (1 - self.chosen[FINAL.start])

@@ -108,6 +108,10 @@ class Fit:
         """The standard deviation of that outcome, given the state."""
         return (self._shares @ (self.surprises @ mix).square()).sqrt().clamp_min(TINY)
 
+    def outcome_covariance(self, mixes: Tensor) -> Tensor:
+        """[K, J], of each outcome with the sums that `mixes` [K, J] make, given the state."""
+        return self.surprises.T @ (self.surprises @ mixes * self._shares[:, None])
+
     def covariance(self, mix: Tensor) -> Tensor:
         """[H, H] of that outcome's moments, from the noise that each state really has."""
         sizes = self._score.square().mean(1).sqrt() * (self.surprises @ mix)

@@ -1,6 +1,6 @@
 """GAE's credit, replaced by hindsight's in the states where held-out evidence supports that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from hca_rllib.credit.fitted import in_bits
 from hca_rllib.credit.gae import GAECredit, standardized, td_errors
 from hca_rllib.credit.gated import outcomes, rules
 from hca_rllib.credit.gated.bet import Bet, Prediction
+from hca_rllib.credit.gated.choice import Choice, choose_outcomes
 from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
 from hca_rllib.credit.gated.horizon import LAMBDAS, Horizon
 from hca_rllib.credit.gated.hunch import Hunch
@@ -23,7 +24,12 @@ from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.networks.moments import Moments
-from hca_rllib.optimization.all_reduce import learner_rank, max_over_learners, sum_over_learners
+from hca_rllib.optimization.all_reduce import (
+    learner_count,
+    learner_rank,
+    max_over_learners,
+    sum_over_learners,
+)
 from hca_rllib.settings import CreditSettings
 
 _MOST_STEPS = 1024  # of one batch, whose outcomes are summed
@@ -99,7 +105,10 @@ class GatedCredit(GAECredit):
         states, attention = self.basis(steps.inputs), odds.clamp_max(1)
 
         def gradient(effect: Tensor, said: Prediction) -> Tensor:
-            stakes, floor = said.effect.abs() + said.rest.abs(), self.thresholds.exploration
+            floor = rules.cautious_floor(
+                self.thresholds.exploration, said.distrust, self.thresholds.caution
+            )
+            stakes = said.effect.abs() + said.rest.abs()
             push = rules.exploration(stakes, said.doubt * attention, floor)
             return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
@@ -126,7 +135,7 @@ class GatedCredit(GAECredit):
                 clip_scale = None
             gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
             weight = weight + gain * attention * openness
-        return GatedBatch(
+        credit = GatedBatch(
             advantage=advantage,
             spread=spread,
             weight=weight,
@@ -137,6 +146,10 @@ class GatedCredit(GAECredit):
             step_share=step_share,
             clip_scale=clip_scale,
         )
+        if clip_scale is None or self.has_long_episodes:
+            return credit
+        share = sum_over_learners(self._hindsight_share(batch, credit)) / learner_count()
+        return replace(credit, step_share=rules.stride(share, self.thresholds.boldness))
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
@@ -156,7 +169,7 @@ class GatedCredit(GAECredit):
         score = scores.of(batch.actions)
         if credit.by_lambda is not None:
             self.horizon.update(steps.inputs, score, credit.by_lambda)
-        drawn = self._draw(batch, steps, credit.plain, score, scores.variance)
+        drawn = self._draw(batch, steps, credit, score, scores.variance)
         self.replay.add(self.waiting.settle(*drawn, self._labelled(batch, steps)))
         if self._is_refit_due():
             self._refit()
@@ -188,10 +201,10 @@ class GatedCredit(GAECredit):
         return credit, by_lambda
 
     def _draw(
-        self, batch: Trajectories, steps: Steps, plain: Credit, score: Tensor, variance: Tensor
+        self, batch: Trajectories, steps: Steps, credit: GatedBatch, score: Tensor, variance: Tensor
     ) -> tuple[Decisions, Tensor, Tensor]:
         """The steps to replay, with their rows and times."""
-        assert plain.advantage is not None
+        assert credit.plain.advantage is not None
         # A generator of its own leaves PPO's minibatches as they would be without hindsight.
         seed = hash((int(self.batches.add_(1)), learner_rank())) % 2**63
         draws = torch.rand(2, *batch.rewards.shape, generator=torch.Generator().manual_seed(seed))
@@ -202,8 +215,11 @@ class GatedCredit(GAECredit):
         priority = ((odds / draws[0]).log() * (draws[1] < kept_share)).flatten()
         picks = highest(priority, min(_MOST_STEPS, int((priority > 0).sum())))
         at = picks // len(batch.times), picks % len(batch.times)
+        if credit.openness is not None:
+            # Trials that test a bet are scarce, and other steps would soon push them out.
+            priority += self.thresholds.retention * (credit.openness * odds.clamp_max(1)).flatten()
         known = batch.rewards.new_zeros(len(picks), outcomes.OUTCOME_COUNT)
-        known[:, GAE.start] = plain.advantage[at] / self._unit
+        known[:, GAE.start] = credit.plain.advantage[at] / self._unit
         known[:, WHOLE.start] = -batch.values[at] / self._unit
         decisions = Decisions(
             priority=priority[picks],
@@ -232,15 +248,11 @@ class GatedCredit(GAECredit):
         confidence = rules.confidence(z, thresholds.significance)
         significant = confidence > 0
         self.has_evidence.copy_(significant.any())
-        missed = rules.beyond_gae(held_out, fit.noises, thresholds.lead_over_gae)
-        z_missed = z_scores(missed, fit.surprises)
-        leads = significant & (rules.confidence(z_missed, thresholds.significance) > 0)
-        leads[outcomes.NEAR] = False
-        chosen = rules.clearest_split(z, significant, leads)
-        self.on_outcomes.place(fit, held_out, chosen, z * leads, confidence)
+        choice = choose_outcomes(fit, held_out, z, thresholds)
+        self.on_outcomes.place(fit, held_out, choice, confidence)
         only_gae = significant & outcomes.columns(GAE).to(z.device)
-        self.on_gae.place(fit, held_out, only_gae, z, confidence)
-        self.information.copy_((z * chosen).square().max() / (2 * decisions.weight.sum()))
+        self.on_gae.place(fit, held_out, Choice(only_gae, z), confidence)
+        self.information.copy_((z * choice.mix).square().max() / (2 * decisions.weight.sum()))
 
     def _doubly_robust(
         self, batch: Trajectories, steps: Steps, said: Prediction
@@ -276,12 +288,16 @@ class GatedCredit(GAECredit):
             rewards = rewards + gamma * batch.truncated * batch.bootstraps
         return LabelledRewards(batch, rewards / self._unit, markers, gamma)
 
+    def _hindsight_share(self, batch: Trajectories, credit: GatedBatch) -> Tensor:
+        """The open gates' share of the squared credit."""
+        if credit.openness is None:
+            return torch.zeros_like(self.reward_unit)
+        sizes = credit.gradient(self.actions, batch).square().sum(-1) * credit.weight.square()
+        return (sizes * credit.openness).sum() / sizes.sum().clamp_min(TINY)
+
     def _metrics(self, batch: Trajectories, credit: GatedBatch) -> Metrics:
-        opened = share = torch.zeros_like(self.reward_unit)
-        if credit.openness is not None:
-            opened = credit.openness.mean()
-            sizes = (credit.gradient(self.actions, batch).square().sum(-1)) * credit.weight.square()
-            share = (sizes * credit.openness).sum() / sizes.sum().clamp_min(TINY)
+        share = self._hindsight_share(batch, credit)
+        opened = 0 if credit.openness is None else credit.openness.mean()
         chosen = self.on_outcomes.chosen
         gates = {f"gate_{name}": opened * chosen[at].max() for name, at in outcomes.KINDS.items()}
         return gates | {

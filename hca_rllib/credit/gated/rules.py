@@ -7,7 +7,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softshrink
+from torch.nn.functional import normalize, softshrink
 
 from hca_rllib.credit.gated import outcomes
 
@@ -37,6 +37,15 @@ def clearest_split(z: Tensor, significant: Tensor, leads: Tensor) -> Tensor:
     return masks[best] & significant & far.any()
 
 
+def union(covariance: Tensor) -> Tensor:
+    """Rule 3 for two sums of rewards: weights [2] that count once what both hold.
+
+    They are the regression of the union on the sums. Each sum's covariance with it is its variance.
+    """
+    variances = covariance.diagonal()
+    return torch.linalg.solve(covariance + 1e-6 * variances.diag(), variances).clamp(0, 1)
+
+
 def openness(local_z: Tensor, attention: Tensor, significance: float) -> Tensor:
     """Rule 4: act only in the states where the effect is clear. Rises from 0 to 1.
 
@@ -54,7 +63,7 @@ def rest_ridge(prior: Tensor, variance: Tensor, is_clear: Tensor) -> Tensor:
     return torch.where(is_clear, 1.0, (variance / prior.square().clamp_min(1e-12)).clamp(1, 1e12))
 
 
-def exploration(effect: Tensor, doubt: Tensor, floor: float) -> Tensor:
+def exploration(effect: Tensor, doubt: Tensor, floor: Tensor) -> Tensor:
     """Rule 6: keep every action alive while a bet is in doubt, so that the bet can be lost.
 
     Gives the size of a push toward the uniform policy. Against an `effect` [..., P] on the return,
@@ -90,6 +99,11 @@ def boldness(chance: Tensor, trust: Tensor, strength: float) -> tuple[Tensor, Te
     return 1 / chance.clamp_min(1 / (1 + 9 * strength)), 1 + 2 * strength * trust
 
 
+def stride(hindsight_share: Tensor, strength: float) -> Tensor:
+    """Rule 8 for the policy's learning rate: quiet credit bears longer steps than GAE's."""
+    return 1 + strength * (2 * hindsight_share).clamp_max(1)
+
+
 def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:
     """Rule 9: in very long episodes, learn little from a batch in which nothing happens.
 
@@ -108,3 +122,29 @@ def beyond_gae(held_out: Tensor, noise: Tensor, lead_over_gae: float) -> Tensor:
     """
     clarity = held_out / noise
     return held_out * (clarity.square() > lead_over_gae * clarity * clarity[:, outcomes.GAE])
+
+
+def blindness(effect: Tensor, features: Tensor, stakes: Tensor) -> Tensor:
+    """Rule 11: distrust a bet that favours one action in states that differ. From 0 to 1.
+
+    Such an `effect` [S, P], as of a fixed cost, is the first to show, because all states pool their
+    evidence. What the action buys in only some of them shows much later. `stakes` [S] weigh them.
+    """
+    shares = stakes / stakes.sum().clamp_min(1e-12)
+    agreement = (shares @ normalize(effect, dim=-1)).norm()
+    total = shares @ features.square().sum(-1)
+    variety = (total - (shares @ features).square().sum()) / total.clamp_min(1e-12)
+    return ((agreement - 0.8) / 0.15).clamp(0, 1) * (30 * variety).clamp(0, 1)
+
+
+def is_overruled(effect: Tensor, rest: Tensor) -> Tensor:
+    """Rule 11 also distrusts the states [...] where the other rewards' estimate turns the bet.
+
+    If noise did that, only trials of the action that it ruled out can show it.
+    """
+    return (effect * (effect + rest)).sum(-1) < 0
+
+
+def cautious_floor(floor: float, distrust: Tensor, caution: float) -> Tensor:
+    """Rule 11's answer: up to ten times rule 6's `floor`, which keeps the evidence coming."""
+    return floor * (1 + 9 * caution * distrust)

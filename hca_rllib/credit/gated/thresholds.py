@@ -21,6 +21,8 @@ class Thresholds:
     patience: float = 0.04  # the mean push toward the odds that the evidence gives, at rare steps
     gain: float = 30.0  # the size of hindsight's credit at an unusual step; GAE's is about 1
     boldness: float = 1.0  # how far an open gate lifts PPO's brakes on a choice
+    caution: float = 1.0  # how much more a distrusted bet explores
+    retention: float = 3.0  # how many replays' worth longer a step with an open gate is kept
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
