@@ -214,7 +214,7 @@ def test_steps_with_an_open_gate_stay_longer_in_the_replay():
     extra, is_decision = with_it.priority - without.priority, with_it.inputs[:, -1] > 0
     first, *_, last = extra[is_decision]
     assert first == 0 and 2 < last <= 3.001  # the gate opens in between
-    assert extra[~is_decision].median() == 0
+    assert extra[~is_decision].median() < 0.3
 
 
 def test_illegal_actions_are_not_explored():

@@ -100,8 +100,13 @@ def test_an_unlikely_better_action_is_followed_faster():
     assert_close(rules.boldness(chances, trust, 0), (torch.ones(3), torch.ones(3)))
 
 
-def test_the_policy_takes_longer_steps_as_hindsight_takes_over():
-    assert rules.stride(tensor([0, 0.25, 0.9]), 1).tolist() == [1, 1.5, 2]
+@pytest.mark.parametrize(
+    ("share", "chance", "trust", "expected"),
+    [(0.9, 0.5, 1, 2), (0.25, 0.5, 1, 1.5), (0.9, 0.9, 1, 1.5), (0.9, 0.97, 1, 1), (1, 0, 0.01, 1)],
+)
+def test_steps_are_longer_while_hindsight_has_something_to_teach(share, chance, trust, expected):
+    found = rules.stride(tensor(share), tensor([chance, 0]), tensor([trust, 0]), 1)
+    assert found == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

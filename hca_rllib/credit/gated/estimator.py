@@ -126,15 +126,12 @@ class GatedCredit(GAECredit):
             known, correction = self._doubly_robust(batch, steps, said)
             spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])
             advantage = advantage.lerp(correction, openness)
-            boost, clip_scale = rules.boldness(
-                scores.chance_of_best(said.effect + said.rest),
-                attention * openness,
-                self.thresholds.boldness,
-            )
+            chance, trust = scores.chance_of_best(said.effect + said.rest), attention * openness
+            boost, clip_scale = rules.boldness(chance, trust, self.thresholds.boldness)
             if not scores.is_choice.all():
                 clip_scale = None
             gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
-            weight = weight + gain * attention * openness
+            weight = weight + gain * trust
         credit = GatedBatch(
             advantage=advantage,
             spread=spread,
@@ -148,8 +145,9 @@ class GatedCredit(GAECredit):
         )
         if clip_scale is None or self.has_long_episodes:
             return credit
-        share = sum_over_learners(self._hindsight_share(batch, credit)) / learner_count()
-        return replace(credit, step_share=rules.stride(share, self.thresholds.boldness))
+        share = self._hindsight_share(batch, credit)
+        stride = rules.stride(share, chance, trust, self.thresholds.boldness)
+        return replace(credit, step_share=sum_over_learners(stride) / learner_count())
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:

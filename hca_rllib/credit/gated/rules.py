@@ -99,9 +99,13 @@ def boldness(chance: Tensor, trust: Tensor, strength: float) -> tuple[Tensor, Te
     return 1 / chance.clamp_min(1 / (1 + 9 * strength)), 1 + 2 * strength * trust
 
 
-def stride(hindsight_share: Tensor, strength: float) -> Tensor:
-    """Rule 8 for the policy's learning rate: quiet credit bears longer steps than GAE's."""
-    return 1 + strength * (2 * hindsight_share).clamp_max(1)
+def stride(hindsight_share: Tensor, chance: Tensor, trust: Tensor, strength: float) -> Tensor:
+    """Rule 8's factor for the policy's learning rate: quiet credit bears longer steps than GAE's.
+
+    Once the better actions are likely, a longer step could only shake the policy.
+    """
+    missed = (trust * (1 - chance)).sum() / trust.sum().clamp_min(1)
+    return 1 + strength * (2 * hindsight_share).clamp_max(1) * (10 * missed - 0.5).clamp(0, 1)
 
 
 def steady(weight: Tensor, usual_spread: Tensor) -> tuple[Tensor, Tensor]:
