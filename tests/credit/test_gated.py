@@ -217,6 +217,17 @@ def test_steps_with_an_open_gate_stay_longer_in_the_replay():
     assert extra[~is_decision].median() < 0.3
 
 
+@pytest.mark.parametrize("steps", [100, 50])
+def test_past_the_replays_memory_a_rare_step_is_credited_with_its_return(steps):
+    """Only if the batch holds the episode's end, which comes after 100 steps."""
+    history = batches("DelayedEffect", 2, length=98, noise=50)
+    estimator, batch = taught(replace(batch, rewards=batch.rewards.roll(1, 0)) for batch in history)
+    estimator.replay.added.fill_(10**6)
+    credit = estimator.credit(part_of(batch, 0, steps))
+    expected = batch.rewards.sum(1) if steps == 100 else credit.plain.advantage[:, 0]
+    assert torch.stack([credit.advantage[:, 0], expected]).corrcoef()[0, 1] > 0.9999
+
+
 def test_illegal_actions_are_not_explored():
     push = Scores(Categorical(3), torch.tensor([0.0, -1e4, np.log(3)]).float()).toward_uniform
     assert_close(push, torch.tensor([0.25, 0, -0.25]))

@@ -94,6 +94,10 @@ def test_the_odds_ignore_faint_evidence_and_never_rule_an_action_out():
     assert rules.leaning(tensor([0.9, -2, 2.5, 50])).tolist() == [0, -2, 3, 3.5]
 
 
+def test_monte_carlo_credit_takes_over_as_the_replay_overflows():
+    assert rules.forgotten(tensor([0, 50, 100]), tensor([0, 50, 200])).tolist() == [0, 0, 0.75]
+
+
 def test_an_unlikely_better_action_is_followed_faster():
     chances, trust = tensor([1, 0.25, 0.001]), tensor([0, 0.5, 1])
     assert_close(rules.boldness(chances, trust, 1), (tensor([1.0, 4, 10]), tensor([1.0, 2, 3])))

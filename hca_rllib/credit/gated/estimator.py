@@ -35,6 +35,7 @@ from hca_rllib.settings import CreditSettings
 _MOST_STEPS = 1024  # of one batch, whose outcomes are summed
 _LONG_EPISODE = 1024
 _FEWEST_DECISIONS = 16
+_RARE_GAIN = 3.0  # the size of Monte Carlo credit at a rare step; GAE's is 1
 # New decisions, as a share of the replay. It is idle while no outcome is bet on.
 _REFIT_AFTER, _REFIT_IDLE_AFTER = 0.15, 0.5
 _LONGEST_IDLE = 0.1  # of the run so far, which bounds how late a gate can open
@@ -120,6 +121,10 @@ class GatedCredit(GAECredit):
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
+        if self._chooses_lambda and scores.is_choice.all() and patience.any():
+            share = self._monte_carlo_share(batch, patience > 0)
+            advantage = advantage.lerp(self._monte_carlo(batch, advantage), share)
+            spread = spread * (1 - share[..., None])
         if self.on_outcomes.chosen.any():
             said = self.on_outcomes(states, attention, scores.is_choice)
             openness = said.openness
@@ -197,6 +202,20 @@ class GatedCredit(GAECredit):
         # The critic keeps the usual λ: with a low one it would learn from its own errors.
         credit = standardized(by_lambda[..., self.horizon.choice], by_lambda[..., 0] + values)
         return credit, by_lambda
+
+    def _monte_carlo_share(self, batch: Trajectories, is_rare: Tensor) -> Tensor:
+        """[N, T]. A batch that cuts its episodes short does not hold their returns."""
+        whole = (batch.ended.gather(1, batch.last_times) & is_rare).sum() / is_rare.sum()
+        return is_rare * whole * rules.forgotten(self.replay.size, self.replay.added)
+
+    def _monte_carlo(self, batch: Trajectories, by_gae: Tensor) -> Tensor:
+        """[N, T], the return's advantage, amplified because the steps that get it are few."""
+        if self.settings.gamma is None:
+            batch = self.time_limit(batch)
+        gamma = self.settings.objective_discount
+        advantage = batch.sum_ahead(td_errors(batch, gamma), gamma)
+        spread = advantage.std(correction=0).clamp_min(TINY)
+        return (advantage - advantage.mean()) / spread * _RARE_GAIN * by_gae.std(correction=0)
 
     def _draw(
         self, batch: Trajectories, steps: Steps, credit: GatedBatch, score: Tensor, variance: Tensor

@@ -90,6 +90,14 @@ def leaning(z: Tensor) -> Tensor:
     return (2 * softshrink(z, max(1, math.log2(z.shape[-1])) / 2)).clamp(-3.5, 3.5)
 
 
+def forgotten(held: Tensor, added: Tensor) -> Tensor:
+    """Rule 7 hands rare steps over to Monte Carlo credit as the replay overflows. From 0 to 1.
+
+    The replay's evidence then stops growing, but a policy's weights go on adding it up.
+    """
+    return 1 - (held.clamp_min(1) / added.clamp_min(1)).square()
+
+
 def boldness(chance: Tensor, trust: Tensor, strength: float) -> tuple[Tensor, Tensor]:
     """Rule 8: follow a clear effect quickly, even where the policy has all but dropped its action.
 
