@@ -6,7 +6,6 @@ import numpy as np
 
 from benchmarks.learning import suite
 from benchmarks.learning.sections import GATED, log_steps, table
-from benchmarks.learning.trials import GOAL
 
 WITHOUT = {
     "Nothing": {},
@@ -20,7 +19,7 @@ WITHOUT = {
     "8, boldness": {"boldness": 0},
     "10, lead over GAE": {"lead_over_gae": 0},
 }
-# Rules 11 and 12 act only where a clear cost hides a gain that depends on the state.
+# Rules 11 and 12 are meant for tasks where a clear cost hides a gain that depends on the state.
 WITHOUT_ON_COSTS = {
     "Nothing": {},
     "11, caution": {"caution": 0},
@@ -51,7 +50,7 @@ def _on_costs(store):
     for name, settings in (methods | {"Monte Carlo PPO": suite.MONTE_CARLO_PPO}).items():
         trials = [store.trials(task, settings, [2])[0] for task in tasks]
         steps = np.exp(np.mean(log_steps(tasks[0], trials))) / 1000
-        ends = [GOAL if trial.solved_at else trial.last("successes") for trial in trials]
+        ends = [trial.final_success for trial in trials]
         solved = sum(bool(trial.solved_at) for trial in trials)
         rows.append([name, str(solved), f"{steps:.0f}", f"{np.mean(ends):.0%}"])
     return table(["Without", "Solved", "Thousands of steps", "Right at the end"], rows)

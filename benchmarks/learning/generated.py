@@ -4,7 +4,6 @@ import numpy as np
 
 from benchmarks.learning import suite
 from benchmarks.learning.sections import GATED, geometric, log_steps, table
-from benchmarks.learning.trials import GOAL
 from hca_envs import make_task
 
 
@@ -43,13 +42,9 @@ def _ended_behind(store, results):
         if not result["ours"].solved_at and result["lead"] < -0.1:
             task = suite.generated(result["seed"])
             groups = (store.trials(task, s, [2, 3, 4]) for s in (GATED, suite.MONTE_CARLO_PPO))
-            ends = [", ".join(f"{_success(trial):.0%}" for trial in group) for group in groups]
+            ends = [", ".join(f"{trial.final_success:.0%}" for trial in group) for group in groups]
             rows.append([_title(result), *ends])
     return table(["Behind at the end", "`gated`, seeds 2 to 4", "PPO"], rows)
-
-
-def _success(trial):
-    return GOAL if trial.solved_at else trial.last("successes")
 
 
 def _title(result):
@@ -66,7 +61,7 @@ def _result(store, seed):
         "ours": ours,
         "ppo": ppo,
         "log_ratio": float(np.diff(log_steps(task, [ours, ppo]))[0]),
-        "lead": _success(ours) - _success(ppo),
+        "lead": ours.final_success - ppo.final_success,
     }
 
 

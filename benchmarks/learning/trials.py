@@ -42,6 +42,11 @@ class Trial:
         counts = np.array(self.episodes) * (np.array(self.steps) > (1 - share) * self.steps[-1])
         return float(np.nansum(counts * np.array(getattr(self, name), float)) / counts.sum())
 
+    @property
+    def final_success(self):
+        """A run stops once it is solved, so it then counts as the goal."""
+        return GOAL if self.solved_at else self.last("successes")
+
     def mean_of_first(self, name, episodes):
         """Over the first `episodes` episodes, counting the last batch in part."""
         counts = np.diff(np.r_[0, np.minimum(np.cumsum(self.episodes), episodes)])

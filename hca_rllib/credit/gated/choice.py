@@ -28,9 +28,10 @@ def choose_outcomes(fit: Fit, held_out: Tensor, z: Tensor, thresholds: Threshold
         return rules.confidence(scores, thresholds.significance) > 0
 
     missed = rules.beyond_gae(held_out, fit.noises, thresholds.lead_over_gae)
-    leads = is_significant(z) & is_significant(z_scores(missed, fit.surprises))
+    significant = is_significant(z)
+    leads = significant & is_significant(z_scores(missed, fit.surprises))
     leads[NEAR] = False
-    first = rules.clearest_split(z, is_significant(z), leads).to(z)
+    first = rules.clearest_split(z, significant, leads).to(z)
     if not first.any():
         return Choice(first, z * leads)
 

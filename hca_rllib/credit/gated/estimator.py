@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hca_rllib.credit.estimator import Credit, Metrics
 from hca_rllib.credit.fitted import in_bits
-from hca_rllib.credit.gae import GAECredit, standardized, td_errors
+from hca_rllib.credit.gae import GAECredit, generalized_advantage, standardized, td_errors
 from hca_rllib.credit.gated import outcomes, rules
 from hca_rllib.credit.gated.bet import Bet, Prediction
 from hca_rllib.credit.gated.choice import Choice, choose_outcomes
@@ -121,7 +121,8 @@ class GatedCredit(GAECredit):
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
             spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
-        if self._chooses_lambda and scores.is_choice.all() and patience.any():
+        overflows = self.replay.added > self.replay.size
+        if self._chooses_lambda and overflows and scores.is_choice.all() and patience.any():
             share = self._monte_carlo_share(batch, patience > 0)
             advantage = advantage.lerp(self._monte_carlo(batch, advantage), share)
             spread = spread * (1 - share[..., None])
@@ -212,8 +213,7 @@ class GatedCredit(GAECredit):
         """[N, T], the return's advantage, amplified because the steps that get it are few."""
         if self.settings.gamma is None:
             batch = self.time_limit(batch)
-        gamma = self.settings.objective_discount
-        advantage = batch.sum_ahead(td_errors(batch, gamma), gamma)
+        advantage = generalized_advantage(batch, self.settings.objective_discount, 1.0)
         spread = advantage.std(correction=0).clamp_min(TINY)
         return (advantage - advantage.mean()) / spread * _RARE_GAIN * by_gae.std(correction=0)
 
