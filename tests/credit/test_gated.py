@@ -1,6 +1,7 @@
 """What `gated` promises: PPO without evidence, the true gradient with it, and no units."""
 
 from dataclasses import fields, replace
+from datetime import timedelta
 from itertools import product
 
 import numpy as np
@@ -20,6 +21,7 @@ from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.learning.prepare import to_trajectories
+from hca_rllib.optimization.all_reduce import sum_over_learners
 from hca_rllib.sampling.loop import LocalTrainer
 from hca_rllib.settings import EnvSettings, Settings
 
@@ -226,6 +228,22 @@ def test_past_the_replays_memory_a_rare_step_is_credited_with_its_return(steps):
     credit = estimator.credit(part_of(batch, 0, steps))
     expected = batch.rewards.sum(1) if steps == 100 else credit.plain.advantage[:, 0]
     assert torch.stack([credit.advantage[:, 0], expected]).corrcoef()[0, 1] > 0.9999
+
+
+def credit_with_or_without_rare_steps(rank, folder):
+    estimator, batch = taught(batches("DelayedEffect", 2, length=98, noise=50))
+    estimator.replay.added.fill_(10**6)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{folder}/meet", timedelta(seconds=60), world_size=2, rank=rank
+    )
+    credit = estimator.credit(part_of(batch, 30, 60) if rank else batch)
+    assert credit.advantage.equal(credit.plain.advantage) == (rank == 1)
+    assert sum_over_learners(torch.tensor(rank + 1.0)) == 3
+
+
+def test_learners_stay_in_step_when_only_one_has_rare_steps(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(credit_with_or_without_rare_steps, (tmp_path,), nprocs=2)
 
 
 def test_illegal_actions_are_not_explored():

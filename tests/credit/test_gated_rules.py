@@ -148,6 +148,10 @@ def test_a_quiet_batch_is_not_scaled_up():
     assert_close(share, tensor([0.01, 1]))
 
 
+def test_a_trusted_step_outlasts_more_turnovers():
+    assert rules.retained(tensor([1.0, 1, 2]), tensor([0, 1, 0.5]), 3).tolist() == [1, 4, 3.5]
+
+
 def test_a_bad_threshold_is_named():
     with pytest.raises(UserError, match=r"credit_config\.gain must be 0 or more"):
         make_estimator("gated", Categorical(2), 3, credit_config={"gain": "high"})

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from hca_rllib.credit.estimator import Credit, Metrics
 from hca_rllib.credit.fitted import in_bits
-from hca_rllib.credit.gae import GAECredit, generalized_advantage, standardized, td_errors
-from hca_rllib.credit.gated import outcomes, rules
+from hca_rllib.credit.gae import GAECredit, standardized, td_errors
+from hca_rllib.credit.gated import lottery, monte_carlo, outcomes, rules
 from hca_rllib.credit.gated.bet import Bet, Prediction
 from hca_rllib.credit.gated.choice import Choice, choose_outcomes
 from hca_rllib.credit.gated.classifier import TINY, Basis, Fit, z_scores
@@ -16,7 +16,7 @@ from hca_rllib.credit.gated.horizon import LAMBDAS, Horizon
 from hca_rllib.credit.gated.hunch import Hunch
 from hca_rllib.credit.gated.inputs import Inputs, Steps
 from hca_rllib.credit.gated.outcomes import GAE, WHOLE, LabelledRewards
-from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting, highest
+from hca_rllib.credit.gated.replay import Decisions, Replay, Waiting
 from hca_rllib.credit.gated.scores import Scores
 from hca_rllib.credit.gated.thresholds import Thresholds
 from hca_rllib.credit.gated.time_limit import TimeLimit
@@ -24,18 +24,11 @@ from hca_rllib.credit.trajectories import Trajectories
 from hca_rllib.credit.unusual import replay_odds
 from hca_rllib.networks.actions import ActionFamily
 from hca_rllib.networks.moments import Moments
-from hca_rllib.optimization.all_reduce import (
-    learner_count,
-    learner_rank,
-    max_over_learners,
-    sum_over_learners,
-)
+from hca_rllib.optimization.all_reduce import learner_count, max_over_learners, sum_over_learners
 from hca_rllib.settings import CreditSettings
 
-_MOST_STEPS = 1024  # of one batch, whose outcomes are summed
 _LONG_EPISODE = 1024
 _FEWEST_DECISIONS = 16
-_RARE_GAIN = 3.0  # the size of Monte Carlo credit at a rare step; GAE's is 1
 # New decisions, as a share of the replay. It is idle while no outcome is bet on.
 _REFIT_AFTER, _REFIT_IDLE_AFTER = 0.15, 0.5
 _LONGEST_IDLE = 0.1  # of the run so far, which bounds how late a gate can open
@@ -48,6 +41,7 @@ class GatedBatch(Credit):
     plain: Credit  # GAE's
     by_lambda: Tensor | None  # [N, T, J], GAE's advantages, if λ is ours to choose
     openness: Tensor | None = None  # [N, T], from 0 for GAE's credit to 1 for hindsight's
+    hindsight_share: Tensor  # the open gates' share of the squared credit
 
 
 class GatedCredit(GAECredit):
@@ -91,8 +85,14 @@ class GatedCredit(GAECredit):
 
     @torch.no_grad()
     def credit(self, batch: Trajectories) -> GatedBatch:
-        plain, by_lambda = self._plain_credit(batch)
-        unchanged = GatedBatch(**vars(plain), plain=plain, by_lambda=by_lambda)
+        limited = self.time_limit(batch) if self.settings.gamma is None else batch
+        plain, by_lambda = self._plain_credit(limited)
+        unchanged = GatedBatch(
+            **vars(plain),
+            plain=plain,
+            by_lambda=by_lambda,
+            hindsight_share=batch.rewards.new_zeros(()),
+        )
         scores = Scores(self.actions, batch.policy)
         is_active = self.has_evidence or self.has_long_episodes
         if not (is_active or (self.fitted_at and scores.is_choice.any())):
@@ -105,55 +105,69 @@ class GatedCredit(GAECredit):
         assert plain.advantage is not None
         states, attention = self.basis(steps.inputs), odds.clamp_max(1)
 
-        def gradient(effect: Tensor, said: Prediction) -> Tensor:
-            floor = rules.cautious_floor(
-                self.thresholds.exploration, said.distrust, self.thresholds.caution
-            )
-            stakes = said.effect.abs() + said.rest.abs()
-            push = rules.exploration(stakes, said.doubt * attention, floor)
-            return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
-
-        advantage, weight, openness = plain.advantage, plain.weight, None
-        step_share = clip_scale = None
+        advantage, weight, step_share = plain.advantage, plain.weight, None
         if self.has_long_episodes:
             weight, step_share = rules.steady(weight, self.advantages.scale)
         spread = (patience / weight)[..., None] * scores.toward(rules.leaning(self.hunch(states)))
         if self.on_gae.chosen.any():
             said = self.on_gae(states, attention, scores.is_choice)
-            spread = spread.lerp(gradient(said.rest, said), said.openness[..., None])
+            left_out = self._gradient(said.rest, said, scores, attention)
+            spread = spread.lerp(left_out, said.openness[..., None])
         overflows = self.replay.added > self.replay.size
         if self._chooses_lambda and overflows and scores.is_choice.all() and patience.any():
-            share = self._monte_carlo_share(batch, patience > 0)
-            advantage = advantage.lerp(self._monte_carlo(batch, advantage), share)
+            share = monte_carlo.share(batch, patience > 0, self.replay)
+            by_return = monte_carlo.advantage(limited, self.settings.objective_discount, advantage)
+            advantage = advantage.lerp(by_return, share)
             spread = spread * (1 - share[..., None])
-        if self.on_outcomes.chosen.any():
-            said = self.on_outcomes(states, attention, scores.is_choice)
-            openness = said.openness
-            known, correction = self._doubly_robust(batch, steps, said)
-            spread = spread.lerp(gradient(known + said.rest, said), openness[..., None])
-            advantage = advantage.lerp(correction, openness)
-            chance, trust = scores.chance_of_best(said.effect + said.rest), attention * openness
-            boost, clip_scale = rules.boldness(chance, trust, self.thresholds.boldness)
-            if not scores.is_choice.all():
-                clip_scale = None
-            gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
-            weight = weight + gain * trust
-        credit = GatedBatch(
-            advantage=advantage,
-            spread=spread,
-            weight=weight,
-            value_targets=plain.value_targets,
-            plain=plain,
-            by_lambda=by_lambda,
-            openness=openness,
-            step_share=step_share,
-            clip_scale=clip_scale,
+        closed = replace(
+            unchanged, advantage=advantage, spread=spread, weight=weight, step_share=step_share
         )
-        if clip_scale is None or self.has_long_episodes:
-            return credit
-        share = self._hindsight_share(batch, credit)
-        stride = rules.stride(share, chance, trust, self.thresholds.boldness)
-        return replace(credit, step_share=sum_over_learners(stride) / learner_count())
+        if not self.on_outcomes.chosen.any():
+            return closed
+        said = self.on_outcomes(states, attention, scores.is_choice)
+        return self._open_gates(closed, batch, steps, said, scores, attention)
+
+    def _open_gates(
+        self,
+        closed: GatedBatch,
+        batch: Trajectories,
+        steps: Steps,
+        said: Prediction,
+        scores: Scores,
+        attention: Tensor,
+    ) -> GatedBatch:
+        assert closed.advantage is not None and closed.spread is not None
+        boldness = self.thresholds.boldness
+        known, correction = self._doubly_robust(batch, steps, said)
+        gradient = self._gradient(known + said.rest, said, scores, attention)
+        chance, trust = scores.chance_of_best(said.effect + said.rest), attention * said.openness
+        boost, clip_scale = rules.boldness(chance, trust, boldness)
+        gain = boost * self.thresholds.gain / (self.on_outcomes.size * self._unit)
+        weight = closed.weight + gain * trust
+        credit = replace(
+            closed,
+            advantage=closed.advantage.lerp(correction, said.openness),
+            spread=closed.spread.lerp(gradient, said.openness[..., None]),
+            weight=weight,
+            openness=said.openness,
+            clip_scale=clip_scale if scores.is_choice.all() else None,
+        )
+        sizes = credit.gradient(self.actions, batch).square().sum(-1) * weight.square()
+        share = (sizes * said.openness).sum() / sizes.sum().clamp_min(TINY)
+        if credit.clip_scale is None or self.has_long_episodes:
+            return replace(credit, hindsight_share=share)
+        stride = sum_over_learners(rules.stride(share, chance, trust, boldness)) / learner_count()
+        return replace(credit, hindsight_share=share, step_share=stride)
+
+    def _gradient(
+        self, effect: Tensor, said: Prediction, scores: Scores, attention: Tensor
+    ) -> Tensor:
+        """[N, T, P] in reward units, with the push that keeps the other actions alive."""
+        thresholds = self.thresholds
+        floor = rules.cautious_floor(thresholds.exploration, said.distrust, thresholds.caution)
+        stakes = said.effect.abs() + said.rest.abs()
+        push = rules.exploration(stakes, said.doubt * attention, floor)
+        return (scores.gradient(effect) + push[..., None] * scores.toward_uniform) * self._unit
 
     @torch.no_grad()
     def learn(self, batch: Trajectories, credit: Credit) -> Metrics:
@@ -177,7 +191,7 @@ class GatedCredit(GAECredit):
         self.replay.add(self.waiting.settle(*drawn, self._labelled(batch, steps)))
         if self._is_refit_due():
             self._refit()
-        return self._metrics(batch, credit)
+        return self._metrics(credit)
 
     @torch.no_grad()
     def explain(self, batch: Trajectories) -> Tensor:
@@ -193,8 +207,6 @@ class GatedCredit(GAECredit):
         return by_gae.index_put_(at, mixed * (credit.weight / credit.plain.weight)[at][:, None])
 
     def _plain_credit(self, batch: Trajectories) -> tuple[Credit, Tensor | None]:
-        if self.settings.gamma is None:
-            batch = self.time_limit(batch)
         if not self._chooses_lambda:
             return super().credit(batch), None
         gamma, values = self.settings.discount, batch.values
@@ -204,43 +216,22 @@ class GatedCredit(GAECredit):
         credit = standardized(by_lambda[..., self.horizon.choice], by_lambda[..., 0] + values)
         return credit, by_lambda
 
-    def _monte_carlo_share(self, batch: Trajectories, is_rare: Tensor) -> Tensor:
-        """[N, T]. A batch that cuts its episodes short does not hold their returns."""
-        whole = (batch.ended.gather(1, batch.last_times) & is_rare).sum() / is_rare.sum()
-        return is_rare * whole * rules.forgotten(self.replay.size, self.replay.added)
-
-    def _monte_carlo(self, batch: Trajectories, by_gae: Tensor) -> Tensor:
-        """[N, T], the return's advantage, amplified because the steps that get it are few."""
-        if self.settings.gamma is None:
-            batch = self.time_limit(batch)
-        advantage = generalized_advantage(batch, self.settings.objective_discount, 1.0)
-        spread = advantage.std(correction=0).clamp_min(TINY)
-        return (advantage - advantage.mean()) / spread * _RARE_GAIN * by_gae.std(correction=0)
-
     def _draw(
         self, batch: Trajectories, steps: Steps, credit: GatedBatch, score: Tensor, variance: Tensor
     ) -> tuple[Decisions, Tensor, Tensor]:
         """The steps to replay, with their rows and times."""
         assert credit.plain.advantage is not None
-        # A generator of its own leaves PPO's minibatches as they would be without hindsight.
-        seed = hash((int(self.batches.add_(1)), learner_rank())) % 2**63
-        draws = torch.rand(2, *batch.rewards.shape, generator=torch.Generator().manual_seed(seed))
-        draws = draws.to(batch.rewards).clamp_min(TINY)
-        # An action that was all but certain tells little, so a few stand for many.
-        kept_share = (3 * score.abs().sum(-1)).clamp(0.05, 1)
         odds = replay_odds(steps.deviation, self.thresholds.unusual)
-        priority = ((odds / draws[0]).log() * (draws[1] < kept_share)).flatten()
-        picks = highest(priority, min(_MOST_STEPS, int((priority > 0).sum())))
-        at = picks // len(batch.times), picks % len(batch.times)
+        at, priority, weight = lottery.draw(odds, score, int(self.batches.add_(1)))
         if credit.openness is not None:
-            # Trials that test a bet are scarce, and other steps would soon push them out.
-            priority += self.thresholds.retention * (credit.openness * odds.clamp_max(1)).flatten()
-        known = batch.rewards.new_zeros(len(picks), outcomes.OUTCOME_COUNT)
+            trust = credit.openness[at] * odds[at].clamp_max(1)
+            priority = rules.retained(priority, trust, self.thresholds.retention)
+        known = batch.rewards.new_zeros(len(weight), outcomes.OUTCOME_COUNT)
         known[:, GAE.start] = credit.plain.advantage[at] / self._unit
         known[:, WHOLE.start] = -batch.values[at] / self._unit
         decisions = Decisions(
-            priority=priority[picks],
-            weight=1 / kept_share[at],
+            priority=priority,
+            weight=weight,
             variance=variance[at].mean(-1),
             inputs=steps.inputs[at],
             score=score[at],
@@ -279,9 +270,7 @@ class GatedCredit(GAECredit):
         The error lets the policy learn cues that the classifier blurs.
         """
         bet = self.on_outcomes
-        usable = (said.openness * batch.ended.gather(1, batch.last_times)).flatten()
-        picks = highest(usable, min(_MOST_STEPS, int((usable > 0).sum())))
-        at = picks // len(batch.times), picks % len(batch.times)
+        at = lottery.foremost(said.openness * batch.ended.gather(1, batch.last_times))
         seen = self._labelled(batch, steps).outcomes(*at) @ bet.chosen
         seen -= bet.chosen[WHOLE] * batch.values[at] / self._unit
         scores = Scores(self.actions, batch.policy[at])
@@ -305,22 +294,14 @@ class GatedCredit(GAECredit):
             rewards = rewards + gamma * batch.truncated * batch.bootstraps
         return LabelledRewards(batch, rewards / self._unit, markers, gamma)
 
-    def _hindsight_share(self, batch: Trajectories, credit: GatedBatch) -> Tensor:
-        """The open gates' share of the squared credit."""
-        if credit.openness is None:
-            return torch.zeros_like(self.reward_unit)
-        sizes = credit.gradient(self.actions, batch).square().sum(-1) * credit.weight.square()
-        return (sizes * credit.openness).sum() / sizes.sum().clamp_min(TINY)
-
-    def _metrics(self, batch: Trajectories, credit: GatedBatch) -> Metrics:
-        share = self._hindsight_share(batch, credit)
+    def _metrics(self, credit: GatedBatch) -> Metrics:
         opened = 0 if credit.openness is None else credit.openness.mean()
         chosen = self.on_outcomes.chosen
         gates = {f"gate_{name}": opened * chosen[at].max() for name, at in outcomes.KINDS.items()}
         return gates | {
             "hindsight_bits": in_bits(self.information),
-            "hindsight_share": share,
-            "gae_lambda": share.new_tensor(self.trace_decay),
+            "hindsight_share": credit.hindsight_share,
+            "gae_lambda": self.information.new_tensor(self.trace_decay),
         }
 
 

@@ -160,3 +160,11 @@ def is_overruled(effect: Tensor, rest: Tensor) -> Tensor:
 def cautious_floor(floor: float, distrust: Tensor, caution: float) -> Tensor:
     """Rule 11's answer: up to ten times rule 6's `floor`, which keeps the evidence coming."""
     return floor * (1 + 9 * caution * distrust)
+
+
+def retained(priority: Tensor, trust: Tensor, turnovers: float) -> Tensor:
+    """Rule 12: keep the trials that test a bet, which other steps would soon push out.
+
+    A `priority` in the replay falls by 1 each time that the replay turns over.
+    """
+    return priority + turnovers * trust
